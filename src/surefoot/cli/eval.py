@@ -1,0 +1,37 @@
+"""`surefoot eval`."""
+
+import argparse
+import json
+
+from surefoot.cli.flags import add_run, add_settings, settings_of
+from surefoot.training.api import EVALUATE_SETTINGS, evaluate
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_run(parser)
+    parser.add_argument("--episodes", type=int, default=100, metavar="N", help="How many episodes to play. [100]")
+    parser.add_argument("--seed", type=int, default=0, dest="episode_seed", metavar="N", help="Seeds the episodes. [0]")
+    parser.add_argument("--sample", action="store_true", help="Sample actions, in place of taking the likeliest.")
+    parser.add_argument("--checkpoint", choices=["best", "latest"], default="best", help="Which policy plays. [best]")
+    parser.add_argument("--json", action="store_true", help="Print one JSON object.")
+    add_settings(parser, EVALUATE_SETTINGS)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    score = evaluate(
+        arguments.run,
+        episodes=arguments.episodes,
+        seed=arguments.episode_seed,
+        sample=arguments.sample,
+        checkpoint=arguments.checkpoint,
+        trust=arguments.trust,
+        **settings_of(arguments),
+    )
+    low, high, length = float(score.returns.min()), float(score.returns.max()), float(score.lengths.mean())
+    if arguments.json:
+        main = {"mean": score.mean, "std": score.std, "episodes": score.episodes}
+        print(json.dumps(main | {"min": low, "max": high, "length": length, "cut": score.cut}))
+    else:
+        cut = f" {score.cut} were cut at eval_max_steps." if score.cut else ""
+        print(f"Mean {score.mean:.5g}, std {score.std:.3g}, from {low:.4g} to {high:.4g}", end=" ")
+        print(f"over {score.episodes} episodes of {length:.0f} steps on average.{cut}")

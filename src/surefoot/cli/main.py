@@ -1,0 +1,59 @@
+"""The `surefoot` command. Each subcommand is a module here with `configure(parser)` and `run(arguments)`."""
+
+import argparse
+import importlib
+import sys
+from typing import NoReturn
+
+import surefoot
+from surefoot.errors import ConfigError, SurefootError, did_you_mean
+
+COMMANDS = {
+    "train": "Train a policy on an environment.",
+    "resume": "Go on with a run from its latest checkpoint.",
+    "eval": "Score a run's agent on fresh episodes.",
+    "presets": "List the presets, or print one.",
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise ConfigError(f"{message}. See: {self.prog} --help")
+
+
+def _dispatch(arguments: list[str]) -> None:
+    listing = "\n".join(f"  {name:<10}{summary}" for name, summary in COMMANDS.items())
+    top = _Parser(
+        prog="surefoot",
+        usage="surefoot COMMAND [--help] ...",
+        description=f"Turn a Gymnasium environment into a trained policy.\n\ncommands:\n{listing}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    top.add_argument("--version", action="version", version=surefoot.__version__)
+    if not arguments or arguments[0].startswith("-"):
+        top.parse_args(arguments[:1] or ["--help"])
+    name, *rest = arguments
+    if name not in COMMANDS:
+        raise ConfigError(f"Unknown command {name!r}.{did_you_mean(name, COMMANDS)} See: surefoot --help")
+    from surefoot.cli.flags import hyphenated
+
+    command = importlib.import_module(f"surefoot.cli.{name}")
+    parser = _Parser(prog=f"surefoot {name}", description=COMMANDS[name], allow_abbrev=False)
+    command.configure(parser)
+    parsed, unknown = parser.parse_known_args(hyphenated(rest))
+    if unknown:
+        near = did_you_mean(unknown[0].partition("=")[0], parser._option_string_actions)
+        raise ConfigError(f"Unknown argument {unknown[0]!r}.{near} See: surefoot {name} --help")
+    command.run(parsed)
+
+
+def main(arguments: list[str] | None = None) -> NoReturn:
+    """Run a command. An error that the user can fix is one message: exit code 2 for a setting, 1 for the rest."""
+    try:
+        _dispatch(sys.argv[1:] if arguments is None else arguments)
+    except SurefootError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, ConfigError) else 1)
+    except KeyboardInterrupt:
+        sys.exit(130)
+    sys.exit(0)

@@ -1,0 +1,22 @@
+"""`surefoot train`."""
+
+import argparse
+
+import surefoot
+from surefoot.cli.flags import add_settings, settings_of
+from surefoot.config.settings import Config
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "surefoot train [ENV] [--preset NAME] [--config FILE] [--SETTING VALUE ...]"
+    parser.epilog = "Some defaults follow the algorithm and the spaces. A run's config.yaml holds those that it used."
+    parser.add_argument("environment", nargs="?", metavar="ENV", help=Config.model_fields["env"].description)
+    parser.add_argument("--preset", metavar="NAME", help="Start from a preset; `surefoot presets` lists them.")
+    parser.add_argument("--config", metavar="FILE", help="Start from a YAML file of settings.")
+    parser.add_argument("--quiet", action="store_true", help="Show only errors.")
+    add_settings(parser, Config.model_fields)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    settings = {"env": arguments.environment} | settings_of(arguments)
+    surefoot.train(preset=arguments.preset, config=arguments.config, quiet=arguments.quiet, **settings)

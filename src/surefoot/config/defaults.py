@@ -1,0 +1,148 @@
+"""The rules that fill in what the user left out. They see spaces, limits and the budget, but no name and no clock."""
+
+import itertools
+import math
+from typing import Any
+
+from surefoot.config.settings import Config
+from surefoot.envs.probe import Facts
+from surefoot.errors import ConfigError
+
+BUDGETS = ("steps", "iterations", "minutes")
+STEPS_WITH_TARGET = 5_000_000
+STEPS_WITHOUT_TARGET = 1_000_000
+MAX_ROLLOUT_BYTES = 8 * 2**30
+MAX_WEIGHTS = 250_000_000
+
+_SAMPLES_PER_ROLLOUT = {"ppo": 2048, "a2c": 256, "trpo": 2048}
+_ONE_STEP: dict[str, Any] = {"objective": "policy_gradient", "epochs": 1, "minibatch_size": None}
+_BY_ALGORITHM: dict[str, dict[str, Any]] = {
+    "ppo": {},
+    "a2c": _ONE_STEP,
+    "reinforce": {**_ONE_STEP, "critic": False, "num_envs": 16},
+    "trpo": {"entropy": 0.0},
+}
+
+
+def resolve(given: dict[str, Any], facts: Facts, fixed_copies: int | None = None) -> Config:
+    """The full settings of a run. `fixed_copies` is the number of copies, if the user has already made them."""
+    asked = Config(**given)
+    given = asked.given()
+    if fixed_copies and given.get("num_envs", fixed_copies) != fixed_copies:
+        raise ConfigError(
+            f"num_envs={asked.num_envs} does not fit the environment that you made, which is {fixed_copies}. Pass a"
+            " function that makes one copy, or leave num_envs out."
+        )
+    chosen = _BY_ALGORITHM[asked.algorithm] | _by_spaces(facts) | ({"num_envs": fixed_copies} if fixed_copies else {})
+    for rule in (_without_critic, _rollout, _network, _budget, _evaluation):
+        chosen |= rule(Config(**chosen | given), given, facts)
+    if fixed_copies and asked.eval_env is None:
+        chosen["eval_num_envs"] = 0
+    config = Config(**chosen | given)
+    check(config, facts)
+    return config
+
+
+def _by_spaces(facts: Facts) -> dict[str, Any]:
+    if facts.actions.bounded:
+        return {"gamma": 0.99, "entropy": 0.0}
+    return {"gamma": 0.995}
+
+
+def _without_critic(config: Config, given: dict[str, Any], facts: Facts) -> dict[str, Any]:
+    """With nothing to bootstrap from, only whole episodes give true returns."""
+    if not config.critic:
+        return {"whole_episodes": True, "advantage": "reward_to_go"}
+    return {"whole_episodes": True} if config.advantage == "episode_return" or config.standardize == "timestep" else {}
+
+
+def _rollout(config: Config, given: dict[str, Any], facts: Facts) -> dict[str, Any]:
+    multiple = given.get("sequence_length", 16) if config.memory != "none" else 1
+    if config.whole_episodes:
+        length = facts.time_limit or 1000
+    else:
+        length = max(_SAMPLES_PER_ROLLOUT.get(config.algorithm, 2048) // config.num_envs, 8)
+    length = given.get("rollout_steps", multiple * math.ceil(length / multiple))
+    return {"rollout_steps": length, "sequence_length": max(n for n in range(1, 17) if length % n == 0)}
+
+
+def _network(config: Config, given: dict[str, Any], facts: Facts) -> dict[str, Any]:
+    own_steps = "critic_epochs" in given or "critic_max_grad_norm" in given
+    shared = given.get("shared", bool(facts.observations.image_ranges) and config.algorithm != "trpo")
+    chosen: dict[str, Any] = {"shared": shared, "update": "joint" if shared and not own_steps else "separate"}
+    if config.trunk == "cascade":
+        chosen["hidden"] = (256, 128, 64, 32)
+    return chosen
+
+
+def _budget(config: Config, given: dict[str, Any], facts: Facts) -> dict[str, Any]:
+    chosen: dict[str, Any] = {}
+    if not any(given.get(name) for name in BUDGETS):
+        own_threshold = config.eval_every != 0 and config.eval_env is None
+        chosen["target"] = given.get("target", facts.reward_threshold if own_threshold else None)
+        chosen["steps"] = STEPS_WITHOUT_TARGET if chosen["target"] is None else STEPS_WITH_TARGET
+    by_iterations = config.iterations and config.iterations * config.num_envs * config.rollout_steps
+    return chosen | {"schedule_steps": config.steps or by_iterations or chosen.get("steps", STEPS_WITHOUT_TARGET)}
+
+
+def _evaluation(config: Config, given: dict[str, Any], facts: Facts) -> dict[str, Any]:
+    """Whoever sets the number of copies may have no more to give, so evaluation makes none."""
+    chosen = {"eval_max_steps": facts.time_limit} if facts.time_limit and config.eval_env is None else {}
+    if "num_envs" in given and config.backend != "envpool":
+        chosen["eval_num_envs"] = 0 if config.eval_env is None else min(config.num_envs, config.eval_num_envs)
+    return chosen
+
+
+def check(config: Config, facts: Facts) -> None:
+    """Refuse settings that contradict one another, or that would not fit in memory."""
+    contradictions = {
+        "A target needs evaluation to confirm it. Leave out target or eval_every=0.": (
+            config.target is not None and config.eval_every == 0
+        ),
+        "A run needs a budget. Set steps, iterations or minutes.": not any(getattr(config, name) for name in BUDGETS),
+        "log_std must lie between log_std_min and log_std_max.": (
+            not config.log_std_min <= config.log_std <= config.log_std_max
+        ),
+        f"sequence_length must divide rollout_steps, which is {config.rollout_steps}.": (
+            config.memory != "none" and config.rollout_steps % config.sequence_length
+        ),
+        "standardize=timestep compares parallel episodes. It needs whole_episodes, and num_envs of 2 or more.": (
+            config.standardize == "timestep" and (config.num_envs < 2 or not config.whole_episodes)
+        ),
+        "advantage=episode_return needs whole_episodes.": (
+            config.advantage == "episode_return" and not config.whole_episodes
+        ),
+        "eval_env and EnvPool both need copies made for evaluation. Leave out eval_num_envs=0.": (
+            config.eval_num_envs == 0 and (config.eval_env is not None or config.backend == "envpool")
+        ),
+        "algorithm=trpo needs shared=false, or the critic would move the actor past the bound.": (
+            config.algorithm == "trpo" and config.shared and config.critic
+        ),
+        "trunk=cascade needs hidden widths of 2 or more.": config.trunk == "cascade" and min(config.hidden or [0]) < 2,
+    }
+    for message, applies in contradictions.items():
+        if applies:
+            raise ConfigError(message)
+    _check_size(config, facts)
+
+
+def _check_size(config: Config, facts: Facts) -> None:
+    layout, actions = facts.observations, facts.actions
+    one_hot = int(layout.sizes.sum())
+    observation = sum(math.prod(shape) * dtype.itemsize for shape, dtype in layout.arrays.values()) + 4 * one_hot
+    outputs = len(actions.bounded) + sum(actions.sizes)
+    row = config.history * observation + 4 * (outputs + max(config.hidden, default=0) + config.epochs)
+    needed = row * ((config.rollout_steps + 1) * config.num_envs + config.eval_num_envs)
+    if needed > MAX_ROLLOUT_BYTES:
+        raise ConfigError(
+            f"A rollout of {config.num_envs:,} copies × {config.rollout_steps:,} steps would take"
+            f" {needed / 2**30:,.0f} GiB, over the limit of {MAX_ROLLOUT_BYTES // 2**30} GiB. Lower num_envs,"
+            " rollout_steps or history, or make the observation smaller."
+        )
+    inputs = config.history * (math.prod(layout.arrays["numbers"][0]) if "numbers" in layout.arrays else 0) + one_hot
+    widths = (inputs, *config.hidden, *config.actor_head, *config.critic_head, outputs)
+    if (weights := sum(a * b for a, b in itertools.pairwise(widths))) > MAX_WEIGHTS:
+        raise ConfigError(
+            f"The network would have {weights:,} weights, over the limit of {MAX_WEIGHTS:,}. Lower hidden, or make the"
+            " spaces smaller."
+        )

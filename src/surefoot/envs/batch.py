@@ -1,0 +1,120 @@
+"""The one interface to many copies of an environment, whatever steps them.
+
+The caller writes a command and an action for each copy, calls `advance`, and reads the results from the same arrays.
+Nothing resets by itself, so the observation after an episode's last step is always its true final one.
+"""
+
+import abc
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from surefoot.envs.probe import Facts
+from surefoot.errors import EnvError
+
+# Commands. `advance` leaves in their place what really happened, which may be IDLE (ask again) or LOST (the episode
+# broke: forget it and reset).
+IDLE, STEP, RESET, LOST = range(4)
+NO_SEED = -1
+
+EndInfo = list[tuple[int, dict[str, float]]]  # copies whose episode ended, each with the numbers in its `info`
+
+
+class Buffers:
+    """The arrays that a batch reads and writes, one row a copy, laid out in one block of memory."""
+
+    def __init__(self, facts: Facts, size: int, memory: Any = None, rows: slice = slice(None)) -> None:
+        memory = bytearray(self.bytes_needed(facts, size)) if memory is None else memory
+        arrays = {
+            name: np.ndarray((size, *shape), dtype, memory, offset)[rows]
+            for name, shape, dtype, offset in _plan(facts, size)[0]
+        }
+        self.command, self.seed = arrays["command"], arrays["seed"]
+        self.continuous, self.choices = arrays["continuous"], arrays["choices"]
+        self.reward, self.terminated, self.truncated = arrays["reward"], arrays["terminated"], arrays["truncated"]
+        self.mask = arrays.get("mask")
+        self.observation = {name: arrays[name] for name in facts.observations.arrays}
+        self.seed[:] = NO_SEED
+        if self.mask is not None:
+            self.mask[:] = True
+        if "categories" in arrays:
+            arrays["categories"][:] = facts.observations.starts
+
+    @staticmethod
+    def bytes_needed(facts: Facts, size: int) -> int:
+        return _plan(facts, size)[1]
+
+
+def _plan(facts: Facts, size: int) -> tuple[list[tuple[str, tuple[int, ...], Any, int]], int]:
+    arrays: dict[str, tuple[tuple[int, ...], Any]] = {
+        "command": ((), np.int8),
+        "seed": ((), np.int64),
+        "continuous": ((len(facts.actions.bounded),), np.float32),
+        "choices": ((len(facts.actions.sizes),), np.int32),
+        "reward": ((), np.float64),
+        "terminated": ((), bool),
+        "truncated": ((), bool),
+        **({"mask": ((sum(facts.actions.sizes),), bool)} if facts.mask_source else {}),
+        **facts.observations.arrays,
+    }
+    plan, offset = [], 0
+    for name, (shape, dtype) in arrays.items():
+        plan.append((name, shape, dtype, offset))
+        offset += 64 * math.ceil(size * math.prod(shape) * np.dtype(dtype).itemsize / 64)
+    return plan, offset
+
+
+class Batch(abc.ABC):
+    """Copies of one environment that advance together."""
+
+    def __init__(self, facts: Facts, buffers: Buffers) -> None:
+        self.facts = facts
+        self.buffers = buffers
+        self.size = len(buffers.command)
+        self.episode_steps = np.zeros(self.size, np.int64)
+
+    @abc.abstractmethod
+    def _advance(self) -> EndInfo:
+        """Carry out the commands. Copies that do not step get reward 0 and neither flag."""
+
+    @abc.abstractmethod
+    def call(self, method: str, *args: Any, **kwargs: Any) -> list[Any]:
+        """Call a method of every copy."""
+
+    def advance(self) -> EndInfo:
+        """Carry out each copy's command, and refuse results that would poison learning."""
+        ended = self._advance()
+        buffers = self.buffers
+        self.episode_steps += buffers.command == STEP
+        self.episode_steps[buffers.command == RESET] = 0
+        fault = self.facts.observations.fault(buffers.observation)
+        if not math.isfinite(buffers.reward.sum()):
+            row = int(np.argmin(np.isfinite(buffers.reward)))
+            fault = row, f"the reward is {buffers.reward[row]}"
+        if fault is None and buffers.mask is not None:
+            buffers.mask[buffers.terminated | buffers.truncated] = True  # nothing is chosen in a final state
+            fault = self.facts.actions.mask_fault(buffers.mask)
+        if fault is not None:
+            row, problem = fault
+            raise EnvError(
+                f"Environment copy {row}, step {self.episode_steps[row]} of its episode: {problem}."
+                " Fix the environment; `surefoot check` helps to find such faults."
+            )
+        return ended
+
+    def random_walk(self, seed: int) -> Iterator[None]:
+        """Reset every copy, then take uniformly random allowed actions for ever, yielding after each advance."""
+        buffers, rng = self.buffers, np.random.default_rng(seed)
+        edges = np.cumsum([0, *self.facts.actions.sizes])
+        buffers.command[:], buffers.seed[:] = RESET, seed + np.arange(self.size)
+        while True:
+            self.advance()
+            yield
+            restart = buffers.terminated | buffers.truncated | (buffers.command == LOST)
+            buffers.command[:], buffers.seed[:] = np.where(restart, RESET, STEP), NO_SEED
+            buffers.continuous[:] = rng.uniform(-1, 1, buffers.continuous.shape)
+            lots = rng.uniform(1, 2, (self.size, edges[-1])) * (True if buffers.mask is None else buffers.mask)
+            for choice in range(len(edges) - 1):
+                buffers.choices[:, choice] = lots[:, edges[choice] : edges[choice + 1]].argmax(axis=1)

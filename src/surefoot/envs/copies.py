@@ -1,0 +1,103 @@
+"""Copies of a Gymnasium environment, stepped one after another. This runs in-process and inside each worker."""
+
+import numbers
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from surefoot.envs.batch import NO_SEED, RESET, STEP, Batch, Buffers, EndInfo
+from surefoot.envs.probe import OLD_API, Facts, read_mask
+from surefoot.envs.source import user_traceback
+from surefoot.errors import EnvError, SurefootError
+
+
+class Copies(Batch):
+    """A batch over plain `gymnasium.Env` objects. Messages call them by their `indices`."""
+
+    def __init__(
+        self, envs: Sequence[Any], facts: Facts, buffers: Buffers | None = None, indices: range | None = None
+    ) -> None:
+        super().__init__(facts, buffers or Buffers(facts, len(envs)))
+        self.envs = envs
+        self.indices = indices or range(len(envs))
+        self._views = facts.observations.views(self.buffers.observation)
+
+    def _advance(self) -> EndInfo:
+        buffers, facts, nest = self.buffers, self.facts, self.facts.actions.nest
+        actions = facts.actions.decode(buffers.continuous, buffers.choices)
+        rewards = [0.0] * self.size
+        buffers.terminated[:] = buffers.truncated[:] = False
+        ended = []
+        for row, command in enumerate(buffers.command.tolist()):
+            env = self.envs[row]
+            try:
+                if command == STEP:
+                    result = env.step(nest(actions, row))
+                    if len(result) != 5:
+                        raise EnvError(OLD_API)
+                    observation, reward, terminated, truncated, info = result
+                    rewards[row] = reward if isinstance(reward, float) else _scalar(reward)
+                    if over := terminated or truncated:
+                        buffers.terminated[row], buffers.truncated[row] = bool(terminated), bool(truncated)
+                        ended.append((row, info_numbers(info)))
+                elif command == RESET:
+                    seed, over = int(buffers.seed[row]), False
+                    observation, info = env.reset(seed=None if seed == NO_SEED else seed)
+                else:
+                    continue
+                self._store(row, observation)
+                if buffers.mask is not None and not over:
+                    assert facts.mask_source is not None
+                    if (mask := read_mask(facts.mask_source, env, observation, info)) is None:
+                        raise EnvError("The action mask is missing. Give one after every reset and step.")
+                    flat = isinstance(mask, np.ndarray) and mask.shape == buffers.mask.shape[1:]
+                    buffers.mask[row] = mask if flat else facts.actions.flatten_mask(mask)
+            except Exception as error:
+                raise self._failure(row, "step" if command == STEP else "reset", error) from error
+        buffers.reward[:] = rewards
+        return ended
+
+    def _store(self, row: int, observation: Any) -> None:
+        try:
+            for address, view in self._views:
+                part = observation
+                for key in address:
+                    part = part[key]
+                if view.ndim > 1 and len(part) != view.shape[1]:
+                    raise ValueError  # NumPy would repeat a lone number over the whole row
+                view[row] = part
+        except (KeyError, IndexError, TypeError, ValueError):  # the slow way forgives spare axes, and explains the rest
+            for name, array in self.facts.observations.flatten(observation).items():
+                self.buffers.observation[name][row] = array[0]
+
+    def call(self, method: str, *args: Any, **kwargs: Any) -> list[Any]:
+        results = []
+        for row, env in enumerate(self.envs):
+            try:
+                results.append(env.get_wrapper_attr(method)(*args, **kwargs))
+            except Exception as error:
+                raise self._failure(row, method, error) from error
+        return results
+
+    def _failure(self, row: int, method: str, error: Exception) -> EnvError:
+        if isinstance(error, ValueError) and "(expected 5, got 4)" in str(error):  # raised by Gymnasium's wrappers
+            error = EnvError(OLD_API)
+        detail = f" {error}" if isinstance(error, SurefootError) else f"\n{user_traceback(error)}"
+        return EnvError(f"Environment copy {self.indices[row]} failed in {method}():{detail}")
+
+
+def _scalar(reward: Any) -> float:
+    try:
+        return float(np.asarray(reward).item())
+    except (TypeError, ValueError) as error:
+        raise EnvError(f"The reward is {reward!r:.80}. Return one number.") from error
+
+
+def info_numbers(info: Mapping[Any, Any]) -> dict[str, float]:
+    """The finite single numbers in an `info`, such as `is_success`."""
+    return {
+        str(key): float(value)
+        for key, value in info.items()
+        if isinstance(value, numbers.Real | np.bool_) and np.isfinite(float(value))
+    }

@@ -1,0 +1,134 @@
+"""Observations of any space, as a few flat arrays.
+
+`numbers` holds every real number, `categories` every discrete component, and `image0`, `image1`, … each image as
+height × width × channels. Only the arrays that a space needs exist.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from surefoot.envs.spaces import Address, categories, label, leaves, pick
+from surefoot.errors import EnvError
+
+Observation = dict[str, Any]
+MIN_IMAGE_SIDE = 16
+
+
+def _image_axis(space: spaces.Space) -> int | None:
+    """The axis of an image's height, which its width follows; None if `space` does not hold images."""
+    if not isinstance(space, spaces.Box) or len(space.shape) < 2:
+        return None
+    if space.dtype != np.uint8 and not ((space.low == 0).all() and np.isin(space.high, (1, 255)).all()):
+        return None
+    shape = space.shape
+    axis = max(range(len(shape) - 1), key=lambda axis: min(shape[axis : axis + 2]))
+    return axis if min(shape[axis : axis + 2]) >= MIN_IMAGE_SIDE else None
+
+
+class ObservationLayout:
+    """Where each part of an observation lies in the flat arrays."""
+
+    def __init__(self, space: spaces.Space) -> None:
+        self.space = space
+        self.arrays: dict[str, tuple[tuple[int, ...], np.dtype]] = {}
+        self.image_ranges: dict[str, float] = {}
+        self._parts: list[tuple[Address, tuple[int, ...], str, slice | int]] = []
+        widths = {"numbers": 0, "categories": 0}
+        dtypes = {"numbers": np.dtype(np.float32), "categories": np.dtype(np.int64)}
+        discrete = []
+        for address, leaf in leaves(space, "observation"):
+            shape = tuple(map(int, leaf.shape or ()))
+            if (axis := _image_axis(leaf)) is not None:
+                assert isinstance(leaf, spaces.Box)
+                name, (height, width) = f"image{len(self.image_ranges)}", shape[axis : axis + 2]
+                dtype = np.dtype(np.uint8 if np.dtype(leaf.dtype).kind in "uib" else np.float32)
+                self.arrays[name] = ((height, width, math.prod(shape) // (height * width)), dtype)
+                self.image_ranges[name] = float(leaf.high.max())
+                self._parts.append((address, shape, name, axis))
+                continue
+            name = "numbers"
+            if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
+                name = "categories"
+                discrete.append(categories(leaf))
+            else:  # float64 stays float64 until its mean is removed, or a signal on a large offset would be lost
+                dtypes[name] = np.promote_types(dtypes[name], np.dtype(leaf.dtype))
+            if size := math.prod(shape):
+                self._parts.append((address, shape, name, slice(widths[name], widths[name] + size)))
+                widths[name] += size
+        self.arrays |= {name: ((width,), dtypes[name]) for name, width in widths.items() if width}
+        self.sizes, self.starts = np.concatenate(discrete, axis=1) if discrete else np.zeros((2, 0), np.int64)
+        if not self.arrays:
+            raise EnvError("The observation space is empty. Give the policy at least one number to see.")
+
+    @property
+    def signature(self) -> tuple[Any, ...]:
+        """Equal for two layouts if a policy for one can read the other."""
+        return self._parts, self.image_ranges, self.sizes.tolist(), self.starts.tolist()
+
+    def empty(self, *leading: int) -> Observation:
+        """Zeroed arrays with these leading axes."""
+        return {name: np.zeros((*leading, *shape), dtype) for name, (shape, dtype) in self.arrays.items()}
+
+    def views(self, flat: Observation) -> list[tuple[Address, np.ndarray]]:
+        """For each part of the observation, a view into `flat` with a batch axis and then the part's own shape."""
+        views = []
+        for address, shape, name, place in self._parts:
+            array = flat[name]
+            if isinstance(place, slice):
+                views.append((address, array[:, place].reshape(len(array), *shape)))
+            else:
+                split = array.reshape(*array.shape[:3], *shape[:place], *shape[place + 2 :])
+                views.append((address, np.moveaxis(split, (1, 2), (place + 1, place + 2))))
+        return views
+
+    def batch_size(self, observation: Any) -> int | None:
+        """How many observations these are, if batched as a vector environment does; None for a single one."""
+        address, shape, _, _ = self._parts[0]
+        given = _part(observation, address).shape
+        return given[0] if len(given) == len(shape) + 1 and given[1:] == shape else None
+
+    def flatten(self, observation: Any, count: int = 1) -> Observation:
+        """`count` observations, as the environment gives them, in new flat arrays."""
+        flat = self.empty(count)
+        for address, view in self.views(flat):
+            part = _part(observation, address)
+            if part.size != view.size or np.squeeze(part).shape != np.squeeze(view).shape or part.dtype.kind in "OUS":
+                raise EnvError(
+                    f"{label('observation', address)} has shape {part.shape} and type {part.dtype}, but its space"
+                    f" holds numbers of shape {view.shape[1:]}. Make the two agree."
+                )
+            view[...] = part.reshape(view.shape)
+        return flat
+
+    def fault(self, flat: Observation) -> tuple[int, str] | None:
+        """The first row that holds NaN, infinity or an unknown category, and what is wrong with it."""
+        for name, array in flat.items():
+            if name == "categories":
+                good = (array >= self.starts) & (array < self.starts + self.sizes)
+            elif array.dtype == np.uint8:
+                continue
+            else:
+                good = np.isfinite(array)
+            if not good.all():
+                row, column = np.argwhere(~good)[0][:2]
+                address = next(
+                    address
+                    for address, _, home, place in self._parts
+                    if home == name and (isinstance(place, int) or place.start <= column < place.stop)
+                )
+                outside = ", which is outside its space" if name == "categories" else ""
+                return int(row), f"{label('observation', address)} holds {array[~good][0]}{outside}"
+        return None
+
+
+def _part(observation: Any, address: Address) -> np.ndarray:
+    try:
+        return np.asarray(pick(observation, address))
+    except (KeyError, IndexError, TypeError, ValueError) as error:
+        raise EnvError(
+            f"{label('observation', address)} is missing or is not an array ({error!r}). Give the observation the form"
+            " of its space; note that reset() returns (observation, info)."
+        ) from error

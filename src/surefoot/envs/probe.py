@@ -1,0 +1,129 @@
+"""What one copy of an environment tells us before training: its spaces, limits, masks and cost."""
+
+import statistics
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+import gymnasium as gym
+
+from surefoot.envs.actions import ActionLayout
+from surefoot.envs.observations import ObservationLayout
+from surefoot.envs.source import user_traceback
+from surefoot.errors import EnvError
+
+MaskSource = Literal["info", "observation", "method"]
+OLD_API = (
+    "The environment follows the old gym API. Return (observation, info) from reset(seed=None, options=None), and"
+    " (observation, reward, terminated, truncated, info) from step(); or wrap it in Shimmy's GymV21CompatibilityV0."
+)
+
+
+@dataclass(frozen=True)
+class Facts:
+    """All that the defaults may know about an environment. Its name is not among them."""
+
+    observation_space: gym.Space
+    action_space: gym.Space
+    mask_source: MaskSource | None = None
+    time_limit: int | None = None
+    reward_threshold: float | None = None
+    vector_size: int | None = None  # the number of copies, for a ready vector environment
+
+    @cached_property
+    def observations(self) -> ObservationLayout:
+        return ObservationLayout(self.observation_space)
+
+    @cached_property
+    def actions(self) -> ActionLayout:
+        return ActionLayout(self.action_space)
+
+
+class StepCost(NamedTuple):
+    """The seconds that one step takes on the clock, and of this process's CPU."""
+
+    seconds: float
+    cpu_seconds: float
+
+
+def read_mask(source: MaskSource, env: Any, observation: Any, info: Mapping[str, Any]) -> Any:
+    """The action mask that goes with `observation`, as the environment gives it; None if it gives none."""
+    if source == "observation":
+        return observation.get("action_mask")
+    if source == "info":
+        return info.get("action_mask")
+    if isinstance(env, gym.vector.VectorEnv):
+        return env.unwrapped.call("action_masks") if hasattr(env.unwrapped, "call") else env.action_masks()  # type: ignore[attr-defined]
+    return env.get_wrapper_attr("action_masks")()
+
+
+def inspect_env(env: Any) -> Facts:
+    """Reset `env` once and report on it, refusing what cannot be trained on."""
+    vector = isinstance(env, gym.vector.VectorEnv)
+    names = [f"single_{role}_space" if vector else f"{role}_space" for role in ("observation", "action")]
+    if missing := [name for name in names if getattr(env, name, None) is None]:
+        raise EnvError(f"The environment has no {missing[0]}. Set it in __init__.")
+    observation_space, action_space = (getattr(env, name) for name in names)
+    observations, actions = ObservationLayout(observation_space), ActionLayout(action_space)
+    try:
+        result = env.reset(seed=0)
+    except Exception as error:
+        if isinstance(error, TypeError | ValueError) and any(sign in str(error) for sign in ("'seed'", "'options'")):
+            raise EnvError(OLD_API) from error
+        raise EnvError(f"The environment failed in reset():\n{user_traceback(error)}") from error
+    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
+        raise EnvError(OLD_API)
+    observations.flatten(result[0], env.num_envs if vector else 1)
+    spec = env.spec or (getattr(env.unwrapped, "get_attr", None) and env.unwrapped.get_attr("spec")[0])
+    return Facts(
+        observation_space,
+        action_space,
+        _find_mask(env, *result) if actions.sizes else None,
+        getattr(spec, "max_episode_steps", None) or _wrapped_time_limit(env),
+        getattr(spec, "reward_threshold", None),
+        env.num_envs if vector else None,
+    )
+
+
+def _wrapped_time_limit(env: Any) -> int | None:
+    return env.get_wrapper_attr("_max_episode_steps") if _has(env, "_max_episode_steps") else None
+
+
+def _has(env: Any, name: str) -> bool:
+    if isinstance(env, gym.Env):
+        return env.has_wrapper_attr(name)
+    call = getattr(env.unwrapped, "call", None)
+    return name == "action_masks" and (all(call("has_wrapper_attr", name)) if call else hasattr(env, name))
+
+
+def _find_mask(env: Any, observation: Any, info: Mapping[str, Any]) -> MaskSource | None:
+    if isinstance(observation, Mapping) and "action_mask" in observation:
+        return "observation"
+    if "action_mask" in info:
+        return "info"
+    return "method" if _has(env, "action_masks") else None
+
+
+def typical_cost(seconds: list[float], cpu_seconds: float) -> StepCost:
+    """The cost of a step, from the duration of each and their total CPU time.
+
+    The median keeps a busy machine's pauses from passing for a simulator that waits.
+    """
+    cpu = cpu_seconds / len(seconds)
+    return StepCost(max(statistics.median(seconds), cpu), cpu)
+
+
+def time_steps(batch: Any, steps: int = 100, seconds: float = 0.05) -> StepCost:
+    """The cost of a step of a one-copy batch under random actions, from at most so many steps or seconds."""
+    durations: list[float] = []
+    walk = batch.random_walk(seed=0)
+    next(walk)
+    next(walk)  # a first step often loads or compiles something
+    cpu_start = time.process_time()
+    while len(durations) < steps and (len(durations) < 2 or sum(durations) < seconds):
+        start = time.perf_counter()
+        next(walk)
+        durations.append(time.perf_counter() - start)
+    return typical_cost(durations, time.process_time() - cpu_start)

@@ -1,0 +1,106 @@
+"""The ways in: from an id, a reference, a callable or an instance to a Gymnasium environment."""
+
+import inspect
+import traceback
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import gymnasium as gym
+
+from surefoot import references
+from surefoot.errors import ConfigError, EnvError, SurefootError, did_you_mean
+
+
+@dataclass(frozen=True)
+class Source:
+    """Makes copies of one environment. It travels to workers, which resolve references for themselves."""
+
+    env: Any
+    kwargs: Mapping[str, Any] = field(default_factory=dict)
+    wrappers: tuple[Any, ...] = ()
+
+    @property
+    def is_instance(self) -> bool:
+        """Whether the user made the environment, so that it cannot be copied and is not ours to close."""
+        return not isinstance(self.env, str | type) and hasattr(self.env, "step")
+
+    @property
+    def name(self) -> str:
+        """The id, reference or placeholder that stands for the environment."""
+        return self.env if isinstance(self.env, str) else references.describe(self.env)
+
+    def make(self, index: int = 0, **extra: Any) -> Any:
+        """Copy number `index`, wrapped. A factory with a parameter called `index` is told that number."""
+        kwargs = {**self.kwargs, **extra}
+        try:
+            if self.is_instance and kwargs:
+                raise ConfigError("env_kwargs cannot reach an environment that is already made. Pass a callable.")
+            env = self.env if self.is_instance else self._factory(index)(**kwargs)
+            for wrapper in self.wrappers:
+                wrap, keywords = _wrapper(wrapper)
+                env = wrap(env, **keywords)
+        except SurefootError:
+            raise
+        except gym.error.DependencyNotInstalled as error:
+            raise EnvError(f"{self.name} needs a package that is missing: {error}") from error
+        except Exception as error:
+            if isinstance(error, TypeError) and kwargs and "unexpected keyword" in str(error):
+                raise ConfigError(f"env_kwargs do not fit {self.name}: {error}") from error
+            raise EnvError(f"Making {self.name} failed:\n{user_traceback(error)}") from error
+        if not isinstance(env, gym.Env | gym.vector.VectorEnv):
+            raise EnvError(
+                f"{self.name} gave a {type(env).__name__}, not a gymnasium.Env. Subclass gymnasium.Env; for an"
+                " environment of the old gym package, use Shimmy's GymV21CompatibilityV0."
+            )
+        return env
+
+    def _factory(self, index: int) -> Callable[..., Any]:
+        target = self.env
+        if isinstance(target, str):
+            home, _, name = target.rpartition(":")
+            module = references.import_home(home) if home else None
+            if not callable(target := getattr(module, name, None)):
+                spec = find_spec(name, [] if module is None else dir(module))
+                return lambda **kwargs: gym.make(spec.id, **{"disable_env_checker": True, **kwargs})
+        if "index" in inspect.signature(target).parameters and "index" not in self.kwargs:
+            return lambda **kwargs: target(index=index, **kwargs)
+        return target
+
+
+def find_spec(name: str, other_names: list[str]) -> gym.envs.registration.EnvSpec:
+    """The registered environment called `name`; its newest version if the name has none."""
+    if name in gym.registry:
+        return gym.registry[name]
+    versions = [spec for spec in gym.registry.values() if spec.id.rpartition("-v")[0] == name]
+    if versions:
+        return max(versions, key=lambda spec: spec.version or 0)
+    raise EnvError(
+        f"Unknown environment {name!r}.{did_you_mean(name, [*gym.registry, *other_names])}"
+        " Name your own as module:Id, module:factory or path/to/file.py:factory."
+    )
+
+
+def split_wrapper(wrapper: Any) -> tuple[Any, Mapping[str, Any]]:
+    """A wrapper's name or callable, and its keywords."""
+    if isinstance(wrapper, Mapping) and len(wrapper) == 1:
+        ((wrapper, keywords),) = wrapper.items()
+    else:
+        keywords = None
+    if not (isinstance(wrapper, str) or callable(wrapper)) or not isinstance(keywords, Mapping | None):
+        raise ConfigError(f"{wrapper!r:.80} is not a wrapper. Write a name, or {{name: {{keyword: value}}}}.")
+    return wrapper, keywords or {}
+
+
+def _wrapper(wrapper: Any) -> tuple[Callable[..., Any], Mapping[str, Any]]:
+    target, keywords = split_wrapper(wrapper)
+    known = gym.wrappers.__all__
+    if target in known:
+        return getattr(gym.wrappers, target), keywords
+    return references.load_callable(target, dict.fromkeys(known), "wrapper"), keywords
+
+
+def user_traceback(error: BaseException) -> str:
+    """The traceback of an error in a user's code, without our own frame that called it."""
+    frames = error.__traceback__
+    return "".join(traceback.format_exception(type(error), error, frames and frames.tb_next)).rstrip()

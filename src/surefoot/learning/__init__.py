@@ -1,0 +1,1 @@
+"""The mathematics, as pure functions: advantages, objectives, optimizers and updates."""

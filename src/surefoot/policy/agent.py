@@ -1,0 +1,135 @@
+"""The Agent: a trained policy that takes an environment's own observations and gives its own actions."""
+
+import copy
+import os
+from pathlib import Path
+from typing import Any, Literal
+
+import gymnasium as gym
+import numpy as np
+
+from surefoot.config.settings import Config
+from surefoot.envs.probe import Facts
+from surefoot.envs.source import Source
+from surefoot.errors import ConfigError, EnvError
+from surefoot.machine import prepare_jax
+from surefoot.policy.network import LOG_STD, Network
+from surefoot.policy.player import Player, Policy
+from surefoot.runs import checkpoints, trust
+
+
+class Agent:
+    """A policy with all that it was trained with: observation statistics, action ranges, history and memory."""
+
+    def __init__(self, config: Config, facts: Facts, policy: Policy, unnamed: trust.Unnamed | None = None) -> None:
+        prepare_jax()
+        self.config = config
+        self.facts = facts
+        self.policy = policy
+        self.network = Network.create(config, facts)
+        self.unnamed = unnamed or trust.Unnamed({}, "load", Path())
+        self._rng = np.random.default_rng()
+        self._player: Player | None = None
+        self._started = np.ones(0, bool)
+
+    @property
+    def observation_space(self) -> gym.Space:
+        return self.facts.observation_space
+
+    @property
+    def action_space(self) -> gym.Space:
+        return self.facts.action_space
+
+    def reset(self, where: Any = None, *, seed: int | None = None) -> None:
+        """Forget the episode so far: of every copy, or in a batch, of those where `where` is true.
+
+        `seed` seeds the actions that are sampled from here on.
+        """
+        self._started = self._started | (True if where is None or not len(self._started) else np.asarray(where, bool))
+        if seed is not None:
+            self._rng = np.random.default_rng(seed)
+
+    def act(self, observation: Any, *, mask: Any = None, sample: bool = False) -> Any:
+        """The action for an observation, ready for `env.step`; or the actions for a vector environment's batch.
+
+        It is the likeliest action, unless `sample` is true. `mask` says which discrete options are allowed.
+        """
+        count = self.facts.observations.batch_size(observation)
+        allowed = self._mask(observation, mask, count or 1)
+        self._player = player = self._having_seen(observation, count or 1)
+        self._started = np.zeros(count or 1, bool)
+        head, actions = self.network.head, self.facts.actions
+        noise = head.noise(self._rng, (count or 1,), self.policy.weights.get(LOG_STD, 0.0)) if sample else None
+        continuous, choices = player.decide(allowed, noise)
+        return actions.nest(actions.decode(head.squash(continuous), choices), 0 if count is None else slice(None))
+
+    def value(self, observation: Any) -> Any:
+        """The discounted return that the critic expects, in reward units. With memory, ask before you `act`."""
+        if not self.network.critic:
+            raise ConfigError("This agent was trained with no critic, so it has no values. Train with critic=true.")
+        count = self.facts.observations.batch_size(observation)
+        values = self._having_seen(observation, count or 1).value()
+        return float(values[0]) if count is None else values
+
+    def make_env(self, **kwargs: Any) -> gym.Env:
+        """The environment that the agent was trained on. Keywords, such as `render_mode`, go to its constructor."""
+        self.unnamed.refuse(trust.ENVIRONMENT)
+        return Source(self.config.env, self.config.env_kwargs, self.config.wrappers).make(**kwargs)
+
+    def _having_seen(self, observation: Any, count: int) -> Player:
+        """A player that is one observation further on than ours."""
+        flat = self.facts.observations.flatten(observation, count)
+        if fault := self.facts.observations.fault(flat):
+            raise EnvError(f"The {fault[1]}. The agent cannot act on it.")
+        if self._player is not None and count == len(self._started):
+            player, started = copy.copy(self._player), self._started
+        else:
+            if (self.network.memory_size or self.network.history > 1) and not self._started.all():
+                raise ConfigError(
+                    f"The agent remembers {len(self._started)} episodes, not {count}. Call reset() first."
+                )
+            player, started = Player(self.network, count), np.ones(count, bool)
+            player.use(self.policy)
+        player.observe(flat, ~started, started)
+        return player
+
+    def _mask(self, observation: Any, mask: Any, count: int) -> np.ndarray | None:
+        source = self.facts.mask_source
+        if mask is None and source == "observation":
+            mask = observation.get("action_mask")
+        if mask is None:
+            if source is None:
+                return None
+            example = "env.get_wrapper_attr('action_masks')()" if source == "method" else f"{source}['action_mask']"
+            raise EnvError(f"This agent was trained with action masks. Call act(observation, mask={example}).")
+        if not self.facts.actions.sizes:
+            raise EnvError("A mask needs discrete actions, and this agent has none. Leave it out.")
+        allowed = self.facts.actions.flatten_mask(mask, count)
+        if fault := self.facts.actions.mask_fault(allowed):
+            raise EnvError(f"In row {fault[0]}, {fault[1]}. Allow at least one.")
+        return allowed
+
+
+def load(
+    run: str | os.PathLike[str],
+    *,
+    checkpoint: Literal["best", "latest"] = "best",
+    env: Any = None,
+    encoder: Any = None,
+    trust: bool = False,
+) -> Agent:
+    """The agent of a run folder. It needs no environment, and runs no code that you do not name here.
+
+    Name your `encoder` again if the run has one, and your `env` if you want `make_env`. With `trust`, both are
+    imported from where the run says they are.
+    """
+    named = {name: value for name, value in {"env": env, "encoder": encoder}.items() if value is not None}
+    return load_agent(Path(run), checkpoint, named, trust, "load")
+
+
+def load_agent(folder: Path, checkpoint: str, named: dict[str, Any], trusted: bool, command: str) -> Agent:
+    """`load`, for any settings that the user names and on behalf of any command."""
+    saved = checkpoints.read_for_agent(folder, checkpoint)
+    unnamed = trust.Unnamed.find(saved.settings, named, trusted, command, folder)
+    unnamed.refuse(("encoder",))
+    return Agent(Config(**saved.settings | named), saved.facts, saved.policy(), unnamed)

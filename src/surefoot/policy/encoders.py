@@ -1,0 +1,73 @@
+"""Trunks, which turn a batch of observations into features."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from surefoot import references
+from surefoot.errors import ConfigError
+from surefoot.policy.layers import Layers
+
+
+def mlp(layers: Layers, name: str, x: Any, widths: tuple[int, ...]) -> jax.Array:
+    """One layer after another."""
+    for depth, width in enumerate(widths):
+        x = layers.hidden(f"{name}.{depth}", x, width)
+    return x
+
+
+def cascade(layers: Layers, name: str, x: Any, widths: tuple[int, ...]) -> jax.Array:
+    """The split cascade: half of each layer's output is a feature, and half feeds the next. The last is kept whole."""
+    features = []
+    for depth, width in enumerate(widths[:-1]):
+        x = layers.hidden(f"{name}.{depth}", x, width)
+        features.append(x[:, : width // 2])
+        x = x[:, width // 2 :]
+    return jnp.concatenate([*features, layers.hidden(f"{name}.{len(widths) - 1}", x, widths[-1])], axis=-1)
+
+
+TRUNKS = {"mlp": mlp, "cascade": cascade}
+
+
+def patch_cnn(layers: Layers, name: str, images: Any) -> jax.Array:
+    """Convolutions whose stride is their size, until at most 64 positions are left. Images are [B, H, W, C].
+
+    Each is a reshape and a matrix product, which a CPU runs far faster than `lax.conv` inside a loop.
+    """
+    x, depth = images, 0
+    while depth == 0 or x.shape[1] * x.shape[2] > 64:
+        count, height, width, channels = x.shape
+        side = 3 if depth else 4
+        rows, columns = -(-height // side), -(-width // side)
+        x = jnp.pad(x, ((0, 0), (0, rows * side - height), (0, columns * side - width), (0, 0)))
+        patches = x.reshape(count, rows, side, columns, side * channels).swapaxes(2, 3)
+        x = layers.dense(f"{name}.{depth}", patches.reshape(-1, side * side * channels), min(16 << depth, 64))
+        x = layers.activate(f"{name}.{depth}", x).reshape(count, rows, columns, -1)
+        depth += 1
+    return x.reshape(len(x), -1)
+
+
+def custom(layers: Layers, name: str, x: Any, encoder: Callable[..., Any]) -> jax.Array:
+    """A user's Equinox module, made by `encoder(shape, key)` and applied to one observation at a time."""
+    import equinox as eqx
+
+    try:
+        with jax.ensure_compile_time_eval():
+            module = encoder(x.shape[1:], jax.random.key(int(layers.rng.integers(2**31)) if layers.rng else 0))
+    except TypeError as error:
+        raise ConfigError(
+            f"The encoder {references.describe(encoder)} must take (shape, key) and return an Equinox module: {error}"
+        ) from error
+
+    def bind(path: Any, leaf: Any) -> Any:
+        if not eqx.is_inexact_array(leaf):
+            return leaf
+        key = f"{name}.{jax.tree_util.keystr(path, simple=True, separator='.')}"
+        if layers.rng is None and np.shape(layers.weights.get(key, ())) != (leaf.shape or (1,)):
+            raise ConfigError(f"This encoder does not match the run's weights at {key}. Name the one that was trained.")
+        return jnp.reshape(layers.weight(key, lambda _: leaf), leaf.shape)
+
+    return jax.vmap(jax.tree_util.tree_map_with_path(bind, module))(x).reshape(len(x), -1)

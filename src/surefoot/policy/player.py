@@ -1,0 +1,111 @@
+"""Playing a policy on a batch of episodes. Training, evaluation and the Agent all act through this."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from surefoot.envs.observations import Observation
+from surefoot.policy.layers import Weights
+from surefoot.policy.network import Inputs, Network
+from surefoot.policy.statistics import Moments
+
+OBSERVATION_CLIP = 10.0
+_LEAST_DEVIATION = 1e-12  # a simulator's rounding noise around zero is not a signal to amplify
+
+
+class Policy(NamedTuple):
+    """All the numbers that acting and valuing need. Statistics are None where they are not used."""
+
+    weights: Weights
+    observations: Moments | None
+    values: Moments | None
+
+
+class Normalizer:
+    """Turns flat observations into the network's inputs, by statistics that stay as they were when it was made."""
+
+    def __init__(self, moments: Moments | None) -> None:
+        self._mean = None if moments is None else moments.mean
+        if moments is not None:
+            self._scale = 1 / np.where(moments.deviation > _LEAST_DEVIATION, moments.deviation, 1)
+
+    def __call__(self, observation: Observation) -> Observation:
+        inputs = dict(observation)
+        if (numbers := inputs.get("numbers")) is not None:
+            if self._mean is not None:
+                numbers = (numbers - self._mean) * self._scale
+                numbers = np.minimum(np.maximum(numbers, -OBSERVATION_CLIP), OBSERVATION_CLIP)
+            inputs["numbers"] = numbers.astype(np.float32)
+        if "categories" in inputs:
+            inputs["categories"] = inputs["categories"].astype(np.int32)
+        return inputs
+
+
+def real_values(outputs: Any, moments: Moments | None) -> Any:
+    """The critic's outputs in the environment's reward units."""
+    return outputs if moments is None else outputs * moments.deviation + moments.mean
+
+
+@functools.cache
+def _compiled(network: Network, role: str) -> Any:
+    """One step of the network for one role. With memory every tower runs, so that each keeps up with the episode."""
+
+    @jax.jit
+    def forward(weights: Weights, observation: Observation, memory: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+        rows = {name: array[None] for name, array in observation.items()}
+        never = np.zeros(next(iter(rows.values())).shape[:2], bool)
+        outputs = network(weights, Inputs(rows, memory, never, ~never), network.roles if memory else (role,))
+        return (outputs.actor if role == "actor" else outputs.value)[0], outputs.memory_after
+
+    return forward
+
+
+class Player:
+    """Keeps each copy's history and memory, and decides its actions."""
+
+    def __init__(self, network: Network, size: int) -> None:
+        self.network = network
+        self.observation: Observation = {}  # the latest `history` of each copy, oldest first along the last axis
+        self.memory = self._next_memory = network.empty_memory(size)  # as it was before `observation`
+        self._act = _compiled(network, "actor")
+
+    def use(self, policy: Policy) -> None:
+        """Act by `policy` from now on."""
+        self._policy, self._normalize = policy, Normalizer(policy.observations)
+        needed = ("actor.", "shared.", "critic.") if self.memory else ("actor.", "shared.")
+        self._weights = jax.device_put({name: w for name, w in policy.weights.items() if name.startswith(needed)})
+
+    def observe(self, observation: Observation, stepped: np.ndarray, started: np.ndarray) -> None:
+        """Take in new observations, of copies that `stepped` by the last decision or `started` an episode."""
+        history = self.network.history
+        if history == 1:
+            self.observation = observation
+        else:
+            stacks = {}
+            for name, new in observation.items():
+                rows = (slice(None), *[None] * (new.ndim - 1))
+                repeated = np.tile(new, history)
+                old = self.observation.get(name, repeated)
+                shifted = np.concatenate([old[..., new.shape[-1] :], new], axis=-1)
+                stacks[name] = np.where(started[rows], repeated, np.where(stepped[rows], shifted, old))
+            self.observation = stacks
+        if self.memory:
+            self.memory = {
+                tower: np.where(stepped[:, None], self._next_memory[tower], state) * ~started[:, None]
+                for tower, state in self.memory.items()
+            }
+
+    def decide(self, mask: np.ndarray | None, noise: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """Unsquashed continuous numbers and choices: the likeliest, or with `noise`, a sample."""
+        outputs, self._next_memory = self._act(self._weights, self._normalize(self.observation), self.memory)
+        outputs = np.asarray(outputs)
+        return self.network.head.mode(outputs if noise is None else outputs + noise, mask)
+
+    def value(self) -> np.ndarray:
+        """The critic's estimate for each copy, in reward units."""
+        outputs, _ = _compiled(self.network, "critic")(
+            self._policy.weights, self._normalize(self.observation), self.memory
+        )
+        return real_values(np.asarray(outputs), self._policy.values)

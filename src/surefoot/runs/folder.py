@@ -1,0 +1,174 @@
+"""The run folder: making one, holding it while a run writes, and reading it back."""
+
+import contextlib
+import csv
+import itertools
+import json
+import math
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import filelock
+
+from surefoot.config.files import to_yaml
+from surefoot.errors import RunError, command_line
+from surefoot.runs.files import write_atomically, writing
+
+if TYPE_CHECKING:
+    from surefoot.policy.agent import Agent
+
+CONFIG, METRICS, EPISODES, SUMMARY, LOCK = "config.yaml", "metrics.jsonl", "episodes.csv", "summary.json", ".lock"
+_HEADERS = {METRICS: b"", EPISODES: b"steps,copy,return,length\n"}
+
+
+@dataclass(frozen=True)
+class Run(os.PathLike[str]):
+    """A run folder. It can stand wherever a path is taken."""
+
+    path: Path
+    trained: "Agent | None" = None
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.path)!r})"
+
+    @property
+    def agent(self) -> "Agent":
+        """The best policy. On the Run that `train` returns, it has your environment and encoder at hand."""
+        from surefoot.policy.agent import load
+
+        return self.trained or load(self.path)
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        """How the run ended: `steps`, `seconds`, `score`, `solved` and more."""
+        try:
+            return json.loads(Path(self.path, SUMMARY).read_bytes())
+        except (OSError, ValueError) as error:
+            raise RunError(f"{self.path} has no summary. Finish it: {command_line('resume', self.path)}") from error
+
+    @property
+    def steps(self) -> int:
+        return self.summary["steps"]
+
+    @property
+    def seconds(self) -> float:
+        return self.summary["seconds"]
+
+    @property
+    def score(self) -> float | None:
+        return self.summary["score"]
+
+    @property
+    def solved(self) -> bool:
+        return self.summary["solved"]
+
+    @property
+    def metrics(self) -> list[dict[str, Any]]:
+        """A row for each iteration."""
+        return [json.loads(line) for line in self._whole_lines(METRICS)]
+
+    @property
+    def episodes(self) -> list[dict[str, float]]:
+        """A row for each episode of training."""
+        return [{key: float(text) for key, text in row.items()} for row in csv.DictReader(self._whole_lines(EPISODES))]
+
+    def _whole_lines(self, name: str) -> list[str]:
+        """A running or killed run may have written only part of its last line."""
+        return Path(self.path, name).read_text(encoding="utf-8").split("\n")[:-1]
+
+
+def refuse_existing(path: Path) -> None:
+    """Raise unless `path` is free for a new run."""
+    if path.exists() and (not path.is_dir() or any(entry.name != LOCK for entry in path.iterdir())):
+        resume = f", or continue that run: {command_line('resume', path)}" if (path / CONFIG).exists() else "."
+        raise RunError(f"{path} already exists, and Surefoot never overwrites. Choose another out{resume}")
+
+
+def new_folder(parent: Path, name: str) -> Path:
+    """Make the first of `name-1`, `name-2`, … that does not exist."""
+    stem = re.sub(r"[^\w.-]+", "-", re.split(r"[:/\\]", name)[-1]).strip("-.")[:80] or "run"
+    with writing(parent):
+        parent.mkdir(parents=True, exist_ok=True)
+        for number in itertools.count(1):
+            try:
+                (path := parent / f"{stem}-{number}").mkdir()
+                break
+            except FileExistsError:
+                continue
+    return path
+
+
+class RunWriter:
+    """The only writer of a run folder, for as long as it is open. The lock goes with the process, however it ends."""
+
+    def __init__(self, path: Path, made: bool = False) -> None:
+        self._made = made or not path.exists()
+        self.path = path.absolute()  # an environment may change the working directory
+        self.shown_path = path
+        self.log_sizes = dict.fromkeys(_HEADERS, 0)
+        self._lock = filelock.FileLock(self.path / LOCK, blocking=False)
+
+    def __enter__(self) -> Self:
+        with writing(self.path):
+            self.path.mkdir(parents=True, exist_ok=True)
+            try:
+                self._lock.acquire()
+            except filelock.Timeout:
+                raise RunError(f"Another process is writing {self.shown_path}. Wait for it, or stop it.") from None
+        return self
+
+    def __exit__(self, *_: Any) -> None:
+        self._lock.release()
+        if self._made and not any(entry.name != LOCK for entry in self.path.iterdir()):
+            with contextlib.suppress(OSError):
+                (self.path / LOCK).unlink(missing_ok=True)
+                self.path.rmdir()
+
+    def begin(self, settings: dict[str, Any], log_sizes: dict[str, int]) -> None:
+        """Record the settings, and cut the logs back to `log_sizes`: rows after the checkpoint will come again."""
+        write_atomically(self.path / CONFIG, to_yaml(settings).encode())
+        for name, header in _HEADERS.items():
+            with writing(self.path / name), (self.path / name).open("a+b") as file:
+                file.seek(0)
+                kept = file.read(log_sizes.get(name, 0)).rfind(b"\n") + 1
+                file.truncate(kept)
+                self.log_sizes[name] = kept or file.write(header)
+        (self.path / SUMMARY).unlink(missing_ok=True)
+
+    def log(self, row: dict[str, Any], episodes: Iterable[tuple[int, int, float, int]]) -> None:
+        """Append an iteration's row of metrics, and its episodes."""
+        self._append(
+            EPISODES, "".join(f"{steps},{copy},{total:.9g},{length}\n" for steps, copy, total, length in episodes)
+        )
+        self._append(METRICS, json.dumps({name: _brief(value) for name, value in row.items()}) + "\n")
+
+    def sync_logs(self) -> None:
+        """Have the logs on disk before a checkpoint that counts on them."""
+        for name in _HEADERS:
+            with writing(self.path / name), (self.path / name).open("ab") as file:
+                os.fsync(file.fileno())
+
+    def abandon(self) -> None:
+        """Empty the folder of a new run that failed before its first iteration, so that the name can be used again."""
+        for name in (CONFIG, *_HEADERS):
+            (self.path / name).unlink(missing_ok=True)
+
+    def finish(self, summary: dict[str, Any]) -> None:
+        write_atomically(self.path / SUMMARY, json.dumps(summary, indent=2).encode() + b"\n")
+
+    def _append(self, name: str, text: str) -> None:
+        with writing(self.path / name), (self.path / name).open("ab") as file:
+            self.log_sizes[name] += file.write(text.encode())
+
+
+def _brief(value: Any) -> Any:
+    if isinstance(value, float):
+        return float(f"{value:.7g}") if math.isfinite(value) else None
+    return value

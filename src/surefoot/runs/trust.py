@@ -1,0 +1,71 @@
+"""A run folder may come from anyone, so the code that it refers to is imported only at the user's word."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import gymnasium as gym
+
+from surefoot import references
+from surefoot.config.relevance import ADVANTAGE_READS, OBJECTIVE_READS
+from surefoot.envs.source import split_wrapper
+from surefoot.errors import RunError, command_line
+
+ENVIRONMENT = ("env", "env_kwargs", "wrappers")
+CODE = (*ENVIRONMENT, "eval_env", "encoder", "objective", "advantage")
+
+
+def _foreign(name: str, value: Any) -> list[str]:
+    """The references in a setting to anything that is neither built in nor registered."""
+    if name == "wrappers":
+        parts = [split_wrapper(wrapper) for wrapper in value or ()]
+        names = [str(target) for target, _ in parts if target not in gym.wrappers.__all__]
+        return names + _placeholders([keywords for _, keywords in parts])
+    if name == "env_kwargs":
+        return _placeholders(value)
+    if value is None or value in {"objective": OBJECTIVE_READS, "advantage": ADVANTAGE_READS}.get(name, ()):
+        return []
+    is_id = name.endswith("env") and ":" not in str(value) and not references.is_placeholder(str(value))
+    return [] if is_id else [str(value)]
+
+
+def _placeholders(value: Any) -> list[str]:
+    """What stands in for the objects among some keyword arguments, which a run cannot store."""
+    if isinstance(value, dict | list | tuple):
+        items = value.values() if isinstance(value, dict) else value
+        return [found for item in items for found in _placeholders(item)]
+    return [value] if isinstance(value, str) and references.is_placeholder(value) else []
+
+
+@dataclass(frozen=True)
+class Unnamed:
+    """The settings of a run that refer to code that the user has not named again, and cannot be used until then."""
+
+    references: dict[str, list[str]]
+    command: str
+    folder: Path
+
+    @classmethod
+    def find(cls, stored: dict[str, Any], named: Iterable[str], trusted: bool, command: str, folder: Path) -> Self:
+        found = {name: _foreign(name, stored.get(name)) for name in CODE if name not in named}
+        usable = {name for name, items in found.items() if trusted and not any(map(references.is_placeholder, items))}
+        return cls({name: items for name, items in found.items() if items and name not in usable}, command, folder)
+
+    def remedies(self, needed: Iterable[str] = CODE) -> list[str]:
+        """The shell command, where there is one, and the Python call that would go ahead."""
+        blocked = [name for name in needed if name in self.references]
+        call = f"surefoot.{'evaluate' if self.command == 'eval' else self.command}({str(self.folder)!r}"
+        if any(references.is_placeholder(item) for name in blocked for item in self.references[name]):
+            return [f"{call}, {', '.join(f'{name}=...' for name in blocked)})"]
+        shell = command_line(self.command, self.folder, *["--trust"] * bool(blocked))
+        return [*[shell] * (self.command != "load"), f"{call}, trust=True)" if blocked else f"{call})"]
+
+    def refuse(self, needed: Iterable[str] = CODE) -> None:
+        """Raise, with the command that would go ahead, if any of the `needed` settings is among these."""
+        listing = [f"{name}={', '.join(self.references[name])!r}" for name in needed if name in self.references]
+        if listing:
+            raise RunError(
+                f"{self.folder} was trained with code that is not built in ({', '.join(listing)}). A run does not store"
+                " code, or import it unasked. Name it again, or trust the run:\n  " + "\n  ".join(self.remedies(needed))
+            )

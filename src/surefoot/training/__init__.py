@@ -1,0 +1,1 @@
+"""Collecting, evaluating, and the loop that ties them to learning."""

@@ -1,0 +1,147 @@
+"""`train`, `resume` and `evaluate`. A new run imports JAX only after its workers have been started."""
+
+import os
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from surefoot.config.layers import ConfigLike, gather
+from surefoot.config.settings import Config
+from surefoot.envs.fleet import Fleet
+from surefoot.envs.source import Source
+from surefoot.errors import ConfigError
+from surefoot.runs import trust as trusting
+from surefoot.runs.folder import Run, RunWriter, new_folder, refuse_existing
+from surefoot.seeds import Stream, draw_seeds, generator
+from surefoot.training.setup import prepare, require_same_spaces
+from surefoot.training.view import choose_view
+
+if TYPE_CHECKING:
+    from surefoot.policy.agent import Agent
+    from surefoot.training.loop import Iteration
+
+EVALUATE_SETTINGS = ("env", "env_kwargs", "wrappers", "encoder", "num_envs", "workers", "eval_max_steps")
+
+
+def train(
+    env: Any = None,
+    *,
+    preset: str | None = None,
+    config: ConfigLike | None = None,
+    callback: Callable[["Iteration"], object] | None = None,
+    quiet: bool = False,
+    **settings: Any,
+) -> Run:
+    """Train a policy, and return its run folder.
+
+    `env` is an id, a reference, a callable that makes an environment, or an environment. The other keywords are the
+    settings of `Config`; they override `config`, a YAML file or a Config, which overrides `preset`. `callback` is
+    called after each iteration. Ctrl-C saves the run and then raises KeyboardInterrupt as usual.
+    """
+    started = time.monotonic()
+    request = gather(preset, config, settings if env is None else {"env": env, **settings})
+    if (out := request.settings.get("out")) is not None:
+        refuse_existing(out := out.expanduser())
+    with prepare(request, choose_view(quiet), callback, started) as setup:
+        path = out or new_folder(Path("runs"), preset or Source(setup.config.env).name)
+        with RunWriter(path, made=out is None) as writer:
+            refuse_existing(path)
+            setup.announce(path)
+            from surefoot.training.session import run_session
+
+            return run_session(setup, writer)
+
+
+def resume(
+    run: str | os.PathLike[str],
+    *,
+    trust: bool = False,
+    callback: Callable[["Iteration"], object] | None = None,
+    quiet: bool = False,
+    **settings: Any,
+) -> Run:
+    """Go on with a run from its latest checkpoint. `steps` is the new budget in all, not a number to add.
+
+    A setting that you change here or in the run's config.yaml applies from now on, or is refused. Code of your own
+    must be named again, unless you `trust` the run.
+    """
+    started, folder = time.monotonic(), Path(run)
+    from surefoot.runs import checkpoints
+    from surefoot.training.resuming import resumed_request
+    from surefoot.training.session import run_session
+
+    checkpoints.read_latest(folder)  # so that a folder that is not a run gets no lock file
+    with RunWriter(folder) as writer:
+        latest = checkpoints.read_latest(folder)
+        request = resumed_request(folder, latest, settings, trust)
+        with prepare(request, choose_view(quiet), callback, started) as setup:
+            require_same_spaces(latest.facts, setup.facts, "the environment")
+            setup.announce(folder, int(latest.tensors["steps"]))
+            return run_session(setup, writer, latest)
+
+
+@dataclass(frozen=True)
+class Score:
+    """The raw returns of fresh episodes."""
+
+    returns: np.ndarray
+    lengths: np.ndarray
+    cut: int  # episodes that were stopped at eval_max_steps
+
+    @property
+    def mean(self) -> float:
+        return float(self.returns.mean())
+
+    @property
+    def std(self) -> float:
+        return float(self.returns.std())
+
+    @property
+    def episodes(self) -> int:
+        return len(self.returns)
+
+    def __repr__(self) -> str:
+        return f"Score(mean={self.mean:.6g}, std={self.std:.6g}, episodes={self.episodes})"
+
+
+def evaluate(
+    run: "str | os.PathLike[str] | Agent",
+    *,
+    episodes: int = 100,
+    seed: int = 0,
+    sample: bool = False,
+    checkpoint: Literal["best", "latest"] = "best",
+    trust: bool = False,
+    **settings: Any,
+) -> Score:
+    """Play fresh episodes of Gymnasium's own environment with a run's agent: greedily, unless `sample` is true.
+
+    The settings `env`, `env_kwargs`, `wrappers`, `encoder`, `num_envs`, `workers` and `eval_max_steps` can be given.
+    """
+    from surefoot.policy.agent import Agent, load_agent
+    from surefoot.training.episodes import play
+
+    named = Config(**settings).given()
+    if unused := [name for name in named if name not in EVALUATE_SETTINGS]:
+        raise ConfigError(f"{unused[0]} has no effect on evaluation. These do: {', '.join(EVALUATE_SETTINGS)}.")
+    if not (isinstance(episodes, int) and 1 <= episodes <= 10**7 and isinstance(seed, int) and seed >= 0):
+        raise ConfigError("episodes must be a whole number from 1 to 10,000,000, and seed a whole number from 0.")
+    agent = run if isinstance(run, Agent) else getattr(run, "trained", None) if checkpoint == "best" else None
+    if agent is None:
+        agent = load_agent(Path(run), checkpoint, named, trust, "eval")  # type: ignore[arg-type]
+    agent.unnamed.refuse([name for name in trusting.ENVIRONMENT if name not in named])
+    config = Config(**agent.config.given() | named)
+    source = Source(config.env, config.env_kwargs, config.wrappers)
+    copies = min(episodes, config.num_envs if "num_envs" in named else config.eval_num_envs or config.num_envs)
+    with Fleet(source, copies, named.get("workers", "auto"), config.step_timeout, config.restarts) as fleet:
+        require_same_spaces(agent.facts, fleet.facts, "the environment")
+        fleet.start_workers(copies)
+        rng = generator(seed, Stream.EVAL_COMMAND)
+        limit = named.get("eval_max_steps") or fleet.facts.time_limit or config.eval_max_steps
+        batch = fleet.open(range(1 if source.is_instance else copies))
+        played = play(batch, agent.network, agent.policy, draw_seeds(rng, episodes), limit, rng if sample else None)
+    return Score(played.returns, played.lengths, played.cut)

@@ -1,0 +1,128 @@
+"""Collecting rollouts."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from surefoot.config.settings import Config
+from surefoot.envs.batch import IDLE, LOST, NO_SEED, RESET, STEP, Batch
+from surefoot.learning.samples import Rollout
+from surefoot.policy.network import LOG_STD, Network
+from surefoot.policy.player import Player, Policy
+from surefoot.seeds import Stream, draw_seeds, generator
+
+
+class Episode(NamedTuple):
+    """A whole episode of training, with its raw return."""
+
+    steps: int  # of the run, when it ended
+    copy: int
+    total: float
+    length: int
+    info: dict[str, float]
+
+
+class Collector:
+    """Plays the training copies. Episodes carry on from one rollout to the next, unless `whole_episodes` is set."""
+
+    def __init__(self, batch: Batch, network: Network, config: Config, iteration: int = 0) -> None:
+        self.batch, self._config = batch, config
+        self._player = Player(network, batch.size)
+        self._seeds = draw_seeds(generator(config.seed, Stream.ENVIRONMENTS, iteration), batch.size)
+        self._needs_reset = np.ones(batch.size, bool)
+        self._first = np.zeros(batch.size, bool)
+        self._returns = np.zeros(batch.size)
+
+    def abandon(self, copies: np.ndarray, iteration: int) -> None:
+        """Give up the episodes of these copies, which evaluation has used, and seed them anew."""
+        self._needs_reset[copies] = True
+        fresh = draw_seeds(generator(self._config.seed, Stream.ENVIRONMENTS, iteration), self.batch.size)
+        self._seeds[copies] = fresh[copies]
+
+    def collect(self, policy: Policy, iteration: int, steps: int, limit: float) -> tuple[Rollout, list[Episode], int]:
+        """A rollout, the episodes that ended in it, and the run's steps after it, from `steps` up to `limit`."""
+        config, player, buffers = self._config, self._player, self.batch.buffers
+        length, head = config.rollout_steps, player.network.head
+        player.use(policy)
+        self._needs_reset |= config.whole_episodes
+        while self._needs_reset.any() and (config.whole_episodes or (self._seeds != NO_SEED).any()):
+            self._advance(np.where(self._needs_reset, RESET, IDLE))
+
+        rollout, episodes = self._empty_rollout(), []
+        rng = generator(config.seed, Stream.ACTIONS, iteration)
+        noise = head.noise(rng, (length, self.batch.size), policy.weights.get(LOG_STD, 0.0))
+        after_end = IDLE if config.whole_episodes else RESET
+        for row in range(length):
+            self._record_observation(rollout, row)
+            commands = np.where(self._needs_reset, after_end, STEP)
+            if steps + len(commands) > limit:
+                commands[np.flatnonzero(commands == STEP)[int(limit - steps) :]] = IDLE
+            if not commands.any():
+                break
+            if buffers.mask is not None:
+                rollout.mask[row] = buffers.mask
+            continuous, choices = player.decide(buffers.mask, noise[row])
+            rollout.continuous[row], rollout.choices[row] = continuous, choices
+            buffers.continuous[:], buffers.choices[:] = head.squash(continuous), choices
+
+            stepped, infos = self._advance(commands)
+            rollout.valid[row], rollout.reward[row] = stepped, buffers.reward
+            rollout.terminated[row], rollout.truncated[row] = buffers.terminated, buffers.truncated
+            steps += int(np.count_nonzero(stepped))
+            if self._needs_reset.any():
+                episodes += self._endings(rollout, row, steps, infos)
+        else:
+            self._record_observation(rollout, length)
+        return rollout, episodes, steps
+
+    def _advance(self, commands: np.ndarray) -> tuple[np.ndarray, dict[int, dict[str, float]]]:
+        buffers = self.batch.buffers
+        buffers.command[:], buffers.seed[:] = commands, self._seeds
+        infos = self.batch.advance()
+        stepped, started = buffers.command == STEP, buffers.command == RESET
+        self._player.observe(buffers.observation, stepped, started)
+        self._returns += buffers.reward
+        self._first &= ~stepped
+        if started.any():
+            self._returns[started], self._seeds[started] = 0, NO_SEED
+            self._first[started], self._needs_reset[started] = True, False
+        if (lost := buffers.command == LOST).any():  # a new copy has no random stream of its own yet
+            rng = generator(self._config.seed, Stream.ENVIRONMENTS, int(self.batch.episode_steps.sum()) + 2**32)
+            self._seeds[lost] = draw_seeds(rng, len(lost))[lost]
+        self._needs_reset |= buffers.terminated | buffers.truncated | lost
+        return stepped, dict(infos)
+
+    def _endings(self, rollout: Rollout, row: int, steps: int, infos: dict[int, dict[str, float]]) -> list[Episode]:
+        """The episodes that ended in this row. Those that broke in it are struck from the rollout."""
+        ended = rollout.terminated | rollout.truncated if LOST in self.batch.buffers.command else None
+        if ended is not None:
+            for copy in np.flatnonzero(self.batch.buffers.command == LOST):
+                rollout.valid[np.flatnonzero(ended[:, copy]).max(initial=-1) + 1 :, copy] = False
+        return [
+            Episode(steps, copy, float(self._returns[copy]), int(self.batch.episode_steps[copy]), infos.get(copy, {}))
+            for copy in (rollout.terminated[row] | rollout.truncated[row]).nonzero()[0].tolist()
+        ]
+
+    def _record_observation(self, rollout: Rollout, row: int) -> None:
+        for name, array in self._player.observation.items():
+            rollout.observation[name][row] = array
+        rollout.first[row] = self._first
+
+    def _empty_rollout(self) -> Rollout:
+        buffers, length = self.batch.buffers, self._config.rollout_steps
+
+        def rows(array: np.ndarray, count: int = length) -> np.ndarray:
+            return np.zeros((count, *array.shape), array.dtype)
+
+        return Rollout(
+            observation={name: rows(array, length + 1) for name, array in self._player.observation.items()},
+            first=rows(self._first, length + 1),
+            memory=self._player.memory,
+            mask=None if buffers.mask is None else ~rows(buffers.mask),
+            continuous=rows(buffers.continuous),
+            choices=rows(buffers.choices),
+            reward=rows(buffers.reward),
+            terminated=rows(buffers.terminated),
+            truncated=rows(buffers.truncated),
+            valid=rows(self._first),
+        )

@@ -1,0 +1,117 @@
+"""The training loop: collect, learn, evaluate, record."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from surefoot.config.settings import Config
+from surefoot.envs.batch import Batch
+from surefoot.training.collect import Collector, Episode
+from surefoot.training.evaluator import Evaluator, Record
+from surefoot.training.interrupts import Interrupts
+from surefoot.training.journal import Journal
+from surefoot.training.learner import Learner
+from surefoot.training.state import Metrics, State
+from surefoot.training.view import View
+
+
+@dataclass
+class Iteration:
+    """What a callback gets after each iteration. `metrics` is the row of metrics.jsonl."""
+
+    metrics: Metrics
+    _batch: Batch
+    stopped: bool = False
+
+    def stop(self) -> None:
+        """End the run here. It is evaluated, scored and saved as usual."""
+        self.stopped = True
+
+    def call(self, method: str, *args: Any, **kwargs: Any) -> list[Any]:
+        """Call a method of every training copy, wherever it runs, and return the results."""
+        return self._batch.call(method, *args, **kwargs)
+
+
+Callback = Callable[[Iteration], object]
+
+
+@dataclass
+class Loop:
+    """The parts of a run, and the order in which they work."""
+
+    config: Config
+    collector: Collector
+    learner: Learner
+    evaluator: Evaluator
+    journal: Journal
+    view: View
+    interrupts: Interrupts
+    callback: Callback | None
+
+    def run(self) -> str:
+        """Train until something stops the run, and say what did."""
+        config, journal = self.config, self.journal
+        stopped_by = reason_to_stop(config, journal)
+        while stopped_by is None:
+            state, started = journal.state, time.monotonic()
+            rollout, episodes, steps = self.collector.collect(
+                state.behavior, state.iterations, state.steps, config.steps or math.inf
+            )
+            collected = time.monotonic()
+            state, metrics = self.learner.learn(state, rollout, steps - state.steps)
+            learned = time.monotonic()
+
+            record = journal.record.with_episodes([e.total for e in episodes], [e.length for e in episodes])
+            row = {"iteration": state.iterations, "steps": steps, **_episode_metrics(episodes), **metrics}
+            last = _spent(config, state.steps, state.iterations, journal.seconds) and config.eval_every != 0
+            if last or self.evaluator.is_due(record, steps):
+                record, row = self._evaluate(state, record, row)
+            row |= {"collect_seconds": collected - started, "update_seconds": learned - collected}
+            row |= {"eval_seconds": time.monotonic() - learned, "seconds": journal.seconds}
+            with self.interrupts.held():
+                journal.commit(state, record, row, episodes)
+                journal.save(ahead=learned - started)
+            self.view.show(row, record.recent)
+            iteration = Iteration(row, self.collector.batch)
+            if self.callback:
+                self.callback(iteration)
+            stopped_by = reason_to_stop(config, journal) or ("callback" if iteration.stopped else None)
+        if config.eval_every != 0 and journal.record.last_steps != journal.state.steps:
+            journal.record, _ = self._evaluate(journal.state, journal.record, {})
+        return stopped_by
+
+    def _evaluate(self, state: State, record: Record, row: Metrics) -> tuple[Record, Metrics]:
+        record, evaluation = self.evaluator.evaluate(record, state.policy, state.steps)
+        if self.config.eval_num_envs == 0:
+            self.collector.abandon(np.arange(self.evaluator.copies_used), state.iterations)
+        with self.interrupts.held():
+            self.journal.offer(state, evaluation)
+        return record, row | {"eval_return": float(evaluation.returns.mean()), "eval_episodes": len(evaluation.returns)}
+
+
+def reason_to_stop(config: Config, journal: Journal) -> str | None:
+    """`target`, `budget`, or None to go on."""
+    confirmed = journal.record.confirmed
+    if config.target is not None and confirmed is not None and confirmed >= config.target:
+        return "target"
+    return "budget" if _spent(config, journal.state.steps, journal.state.iterations, journal.seconds) else None
+
+
+def _spent(config: Config, steps: int, iterations: int, seconds: float) -> bool:
+    used = ((steps, config.steps), (iterations, config.iterations), (seconds / 60, config.minutes))
+    return iterations > 0 and any(budget is not None and amount >= budget for amount, budget in used)
+
+
+def _episode_metrics(episodes: list[Episode]) -> Metrics:
+    """Means over the episodes that ended in this iteration: raw return, length, and each number in their `info`."""
+    if not episodes:
+        return {"episodes": 0}
+    columns: dict[str, list[float]] = {"return": [e.total for e in episodes], "length": [e.length for e in episodes]}
+    for episode in episodes:
+        for name, value in episode.info.items():
+            columns.setdefault(f"info/{name}", []).append(value)
+    return {"episodes": len(episodes)} | {name: sum(values) / len(values) for name, values in columns.items()}

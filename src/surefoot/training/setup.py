@@ -1,0 +1,109 @@
+"""From a request to resolved settings and open environments. This runs before JAX loads, so workers start meanwhile."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from surefoot.config import defaults
+from surefoot.config.layers import Request
+from surefoot.config.relevance import refuse_ignored
+from surefoot.config.settings import Config
+from surefoot.envs import envpool
+from surefoot.envs.batch import Batch
+from surefoot.envs.fleet import Fleet
+from surefoot.envs.probe import Facts
+from surefoot.envs.source import Source
+from surefoot.errors import ConfigError, EnvError
+from surefoot.training.view import View
+
+
+@dataclass
+class Setup:
+    """A run that is ready to start."""
+
+    config: Config
+    facts: Facts
+    training: Batch | None  # None when EnvPool trains
+    evaluation: Batch | None  # None when evaluation borrows the training copies
+    stepping: str  # where the copies run, and why
+    view: View
+    callback: Callable[[Any], object] | None
+    started: float
+
+    def announce(self, folder: object, steps: int = 0) -> None:
+        """Say what is about to happen."""
+        config = self.config
+        budget = " or ".join(f"{getattr(config, name):,} {name}" for name in defaults.BUDGETS if getattr(config, name))
+        goal = budget if config.target is None else f"a score of {config.target:g}, within {budget}"
+        action = f"Resuming at step {steps:,}:" if steps else "Training"
+        name = Source(config.env).name
+        self.view.say(f"{action} {config.algorithm.upper()} on {name} to {goal}, seed {config.seed}, in {folder}")
+        masks = f"; action masks from {self.facts.mask_source}" if self.facts.mask_source else ""
+        horizon = f"schedule horizon {config.schedule_steps:,} steps"
+        self.view.say(f"{config.num_envs} × {config.rollout_steps} steps a rollout, {horizon}{masks}. {self.stepping}")
+
+
+@contextlib.contextmanager
+def prepare(request: Request, view: View, callback: Callable[[Any], object] | None, started: float) -> Iterator[Setup]:
+    """Inspect the environment, settle every setting, and open the copies. They are closed on the way out."""
+    asked = Config(**request.settings)
+    if asked.env is None:
+        raise ConfigError("Nothing to train on. Name an environment, as in: surefoot train CartPole-v1")
+    source = Source(asked.env, asked.env_kwargs, asked.wrappers)
+    obstacle = _envpool_obstacle(asked, source, callback is not None)
+    backend = "gymnasium" if obstacle else "envpool"
+    with Fleet(source, asked.num_envs, asked.workers, asked.step_timeout, asked.restarts) as fleet:
+        facts = fleet.facts
+        fixed_copies = facts.vector_size or (1 if source.is_instance else None)
+        config = defaults.resolve(request.settings | {"backend": backend}, facts, fixed_copies)
+        refuse_ignored(config, request.typed, bool(facts.actions.bounded))
+        if fixed_copies and config.eval_num_envs and config.eval_env is None:
+            raise ConfigError("An environment that is already made has no more copies. Set eval_env to evaluate apart.")
+
+        fleet.start_workers(config.num_envs if obstacle else config.eval_num_envs)
+        training = fleet.open(range(config.num_envs)) if obstacle else None
+        evaluation, first = None, config.num_envs if obstacle else 0
+        indices = range(first, first + config.eval_num_envs)
+        if config.eval_env is not None:
+            evaluation = fleet.open_other(Source(config.eval_env), indices)
+            require_same_spaces(facts, evaluation.facts, "eval_env")
+        elif indices and (config.eval_every != 0 or config.score_episodes != 0):
+            evaluation = fleet.open(indices)
+        if obstacle:
+            hint = f" {obstacle}." if asked.backend == "auto" and source.name in envpool.EQUIVALENT else ""
+            stepping = f"Stepping {fleet.describe()}.{hint}"
+        else:
+            stepping = f"Stepping EnvPool; evaluating on {fleet.describe()}."
+        yield Setup(config, facts, training, evaluation, stepping, view, callback, started)
+
+
+def _envpool_obstacle(asked: Config, source: Source, has_callback: bool) -> str | None:
+    """Why the run does not train on EnvPool, or None if it does."""
+    if asked.backend == "gymnasium":
+        return "backend=gymnasium"
+    obstacle = envpool.obstacle(source, insist=asked.backend == "envpool")
+    if asked.backend == "envpool":
+        if obstacle:
+            raise ConfigError(f"backend=envpool cannot be used: {obstacle}. Or use backend=gymnasium.")
+        return None
+    needs_gymnasium = {
+        "a callback may call the environments' methods": has_callback,
+        "num_envs=1 is a single copy, evaluation included": asked.num_envs == 1,
+        "eval_num_envs=0 evaluates on the training copies": asked.eval_num_envs == 0,
+        "step_timeout and restarts watch worker processes": asked.step_timeout or asked.restarts,
+    }
+    return obstacle or next((f"Not EnvPool, since {why}" for why, applies in needs_gymnasium.items() if applies), None)
+
+
+def require_same_spaces(trained: Facts, other: Facts, what: str) -> None:
+    """Raise unless a policy for one environment can play the other. Observation bounds may differ."""
+    ours, theirs = trained.observations, other.observations
+    if ours.signature != theirs.signature or trained.action_space != other.action_space:
+        raise EnvError(
+            f"The spaces of {what} differ from those that the agent trains on. Use an environment that matches.\n"
+            f"  agent: {trained.observation_space} → {trained.action_space}\n"
+            f"  {what}: {other.observation_space} → {other.action_space}"
+        )
+    if trained.mask_source and not other.mask_source:
+        raise EnvError(f"The agent trains with action masks, and {what} gives none. Use an environment that does.")
