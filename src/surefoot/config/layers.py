@@ -27,11 +27,11 @@ class Request(NamedTuple):
 def gather(preset: str | None, config: ConfigLike | None, keywords: dict[str, Any]) -> Request:
     """Lay the sources over one another, and check each value."""
     if isinstance(config, str | os.PathLike):
-        from_file = read_settings(Path(config))
+        from_file = read_settings(path := Path(config))
         try:
             config = Config(**from_file)
         except ConfigError as error:
-            raise ConfigError(f"In {os.fspath(config)}: {error}") from None
+            raise ConfigError(f"In {path}: {error}") from None
     written = overlay(config.given() if isinstance(config, Config) else dict(config or {}), keywords)
     base = preset_settings(preset) if preset else {}
     if written.get("algorithm", base.get("algorithm")) != base.get("algorithm"):

@@ -37,7 +37,7 @@ class ObservationLayout:
         self.image_ranges: dict[str, float] = {}
         self._parts: list[tuple[Address, tuple[int, ...], str, slice | int]] = []
         widths = {"numbers": 0, "categories": 0}
-        dtypes = {"numbers": np.dtype(np.float32), "categories": np.dtype(np.int64)}
+        dtypes: dict[str, np.dtype] = {"numbers": np.dtype(np.float32), "categories": np.dtype(np.int64)}
         discrete = []
         for address, leaf in leaves(space, "observation"):
             shape = tuple(map(int, leaf.shape or ()))

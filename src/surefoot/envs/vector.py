@@ -84,7 +84,7 @@ class VectorBatch(Batch):
         self._show((stepped & ~(over & same_step)) | (command == RESET))
         self._over, self._fresh = over & (not same_step), over & same_step
         if same_step:
-            for row in np.flatnonzero(stepped & over):
+            for row in np.flatnonzero(stepped & over).tolist():
                 self._show_final(row, info["final_obs"][row])
             info = info.get("final_info", {})
         return [(row, _numbers_of(row, info)) for row in np.flatnonzero(stepped & over).tolist()]

@@ -39,7 +39,8 @@ def registrations(source: Source) -> list[Any]:
     portable = []
     for spec in specs:
         if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
-            spec = dataclasses.replace(spec, entry_point=gym.envs.registration.load_env_creator(spec.entry_point))
+            creator: Any = gym.envs.registration.load_env_creator(spec.entry_point)
+            spec = dataclasses.replace(spec, entry_point=creator)
         with contextlib.suppress(Exception):
             cloudpickle.dumps(spec)
             portable.append(spec)
@@ -76,7 +77,10 @@ class Worker:
         )
         assert self.process.stdin is not None
         with theirs:
-            handle = theirs.share(self.process.pid) if sys.platform == "win32" else theirs.fileno()
+            if sys.platform == "win32":
+                handle = theirs.share(self.process.pid)
+            else:
+                handle = theirs.fileno()
             self.process.stdin.write(pickle.dumps((sys.path, handle, spin_seconds)))
             self.process.stdin.flush()
         self.channel = Channel(ours)

@@ -61,6 +61,6 @@ def play(
                 waiting.append(episode[copy])
         commands[started] = STEP
         player.observe(buffers.observation, stepped, started)
-        noise = rng and head.noise(rng, (batch.size,), policy.weights.get(LOG_STD, 0.0))
+        noise = None if rng is None else head.noise(rng, (batch.size,), policy.weights.get(LOG_STD, 0.0))
         continuous, buffers.choices[:] = player.decide(buffers.mask, noise)
         buffers.continuous[:] = head.squash(continuous)
