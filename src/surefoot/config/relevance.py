@@ -27,6 +27,12 @@ def _reads(choice: Any, shipped: dict[str, set[str]], kind: str) -> set[str]:
     return set().union(*shipped.values()) if takes_all else set(parameters)
 
 
+def can_replay(config: Config) -> bool:
+    """Whether the critic can learn from earlier rollouts without moving the actor or relying on stale memory."""
+    separate = config.update == "separate" or config.algorithm == "trpo"
+    return config.critic and separate and not config.shared and config.memory == "none"
+
+
 def ignored_settings(config: Config, continuous: bool) -> dict[str, str]:
     """Each setting that would have no effect, with the reason. `continuous`: some action is continuous."""
     objective = _reads(config.objective, OBJECTIVE_READS, "objective")
@@ -35,7 +41,8 @@ def ignored_settings(config: Config, continuous: bool) -> dict[str, str]:
     unread = f"the objective of {algorithm} does not read it" if config.algorithm != "ppo" else "the objective omits it"
     schedules = {config.learning_rate_schedule, config.clip_schedule, config.entropy_schedule}
     one_step = config.epochs == 1 and config.minibatch_size is None
-    for_critic = "critic_learning_rate critic_epochs critic_max_grad_norm"
+    has_aids = config.reward_floor or config.noise_persistence or (config.action_penalty and continuous)
+    for_critic = "critic_learning_rate critic_epochs critic_max_grad_norm critic_replay critic_lambda"
     of_critic = "value_loss value_clip value_weight normalize_values shared critic_head update"
     descent = "optimizer learning_rate learning_rate_schedule epochs minibatch_size max_grad_norm adam_epsilon"
     rules = [
@@ -45,15 +52,17 @@ def ignored_settings(config: Config, continuous: bool) -> dict[str, str]:
         (trpo or "clip" not in objective, "clip clip_schedule", unread),
         (trpo or "dual_clip" not in objective, "dual_clip", f"{unread}; objective=dual_clipped reads it"),
         (trpo or "kl_coefficient" not in objective, "kl_coefficient penalty_kl", f"{unread}; see objective=kl_penalty"),
-        ("gae_lambda" not in advantage, "gae_lambda", "only advantage=gae reads it"),
+        ("gae_lambda" not in advantage, "gae_lambda critic_lambda", "only advantage=gae reads it"),
         (not trpo and one_step, "target_kl", f"{algorithm} takes one step an iteration here, with none to skip"),
         (not config.critic, f"{for_critic} {of_critic}", f"there is no critic ({algorithm}, critic=false)"),
         (config.update == "joint" and not trpo, "critic_epochs critic_max_grad_norm", "it needs update=separate"),
+        (not can_replay(config), "critic_replay", "it needs a separate critic with no memory, and update=separate"),
+        (not has_aids, "aid_steps", "there is no reward_floor, noise_persistence or action_penalty to fade"),
         (config.value_loss != "clipped", "value_clip", "only value_loss=clipped reads it"),
         (schedules == {"constant"}, "schedule_end schedule_steps", "every schedule is constant"),
         (config.memory == "none", "memory_size sequence_length", "it needs memory=gru"),
         (config.encoder is not None, "trunk hidden", "your encoder replaces the trunk"),
-        (not continuous, "distribution log_std log_std_min log_std_max", "no action is continuous"),
+        (not continuous, "distribution log_std log_std_min log_std_max action_penalty", "no action is continuous"),
         (config.eval_every == 0, "eval_episodes", "eval_every=0 turns evaluation off"),
     ]
     return {name: reason for applies, names, reason in reversed(rules) if applies for name in names.split()}

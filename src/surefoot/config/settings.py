@@ -92,6 +92,16 @@ class Config(BaseModel):
     reward_floor: Positive | None = _setting(
         "advantages", None, "For learning only, raise rewards to this many deviations below their running mean."
     )
+    noise_persistence: Fraction = _setting(
+        "advantages", 0.0, "How much of its exploration noise a copy keeps from one step to the next.", lt=1
+    )
+    aid_steps: Size | None = _setting(
+        "advantages", 250_000, "reward_floor, noise_persistence and action_penalty fade after this many steps."
+    )
+    critic_replay: Count = _setting(
+        "advantages", 0, "Half of the critic's samples come from this many earlier rollouts, valued afresh.", le=64
+    )
+    critic_lambda: Fraction | None = _setting("advantages", None, "The gae_lambda of the critic's targets.")
     normalize_observations: bool = _setting("advantages", True, "Standardize observations, and clip them to ±10.")
     normalize_values: bool = _setting("advantages", True, "The critic learns standardized targets.")
 
@@ -103,6 +113,7 @@ class Config(BaseModel):
     kl_coefficient: Positive = _setting("objective", 1.0, "The first weight of the KL penalty.")
     penalty_kl: Positive = _setting("objective", 0.01, "The KL per iteration that the penalty's weight adapts to.")
     entropy: Weight = _setting("objective", 0.01, "Weight of the entropy bonus.")
+    action_penalty: Weight = _setting("objective", 0.0, "Weight of the squared means of continuous actions.")
     value_loss: Literal["squared", "huber", "clipped"] = _setting("objective", "squared", "The critic's loss.")
     value_clip: Positive = _setting("objective", 0.2, "The range of the clipped value loss.")
     value_weight: Positive = _setting("objective", 0.5, "Weight of the critic's loss.")

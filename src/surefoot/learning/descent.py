@@ -36,7 +36,7 @@ class Descent:
 
 
 def loss(plan: Descent, weights: Weights, samples: Samples, numbers: Numbers) -> tuple[jax.Array, dict[str, Any]]:
-    """−objective − entropy weight × entropy + value weight × value loss, for the plan's roles; and its terms."""
+    """−objective − entropy bonus + action penalty + weighted value loss, for the plan's roles; and its terms."""
     network, head = plan.network, plan.network.head
     outputs = network(weights, samples.inputs, plan.roles)
     total, terms = jnp.zeros(()), {}
@@ -63,6 +63,8 @@ def loss(plan: Descent, weights: Weights, samples: Samples, numbers: Numbers) ->
             "clip_fraction": samples.mean(jnp.abs(ratio - 1) > numbers["clip"]),
         }
         total += terms["actor_loss"] - numbers["entropy"] * terms["entropy"]
+        if head.squashed:
+            total += numbers["action_penalty"] * samples.mean(jnp.square(distribution.mean).sum(-1))
     if "critic" in plan.roles:
         errors = references.call_by_name(
             VALUE_LOSSES[plan.value_loss],

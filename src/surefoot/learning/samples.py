@@ -12,7 +12,6 @@ from surefoot import references
 from surefoot.envs.observations import Observation
 from surefoot.errors import ConfigError
 from surefoot.learning.advantages import standardize
-from surefoot.policy.distributions import Distribution
 from surefoot.policy.layers import Weights
 from surefoot.policy.network import Inputs, Network
 from surefoot.policy.player import real_values
@@ -41,7 +40,7 @@ class Samples(NamedTuple):
     mask: Any
     continuous: Any
     choices: Any
-    old_distribution: Distribution
+    old_distribution: Any
     old_log_prob: Any
     old_value: Any
     advantage: Any
@@ -82,27 +81,15 @@ def estimate(
     inputs = Inputs(rollout.observation, rollout.memory, rollout.first, jnp.concatenate([valid, valid[-1:]]))
     outputs = network(weights, inputs, network.roles)
     values = real_values(outputs.value, value_moments) if network.critic else jnp.zeros(rollout.first.shape)
-    advantages = references.call_by_name(
-        plan.advantage,
-        rewards=rollout.reward,
-        values=values,
-        terminated=rollout.terminated,
-        truncated=rollout.truncated,
-        valid=valid,
-        gamma=numbers["gamma"],
-        gae_lambda=numbers["gae_lambda"],
-    )
-    if jnp.shape(advantages) != valid.shape:
-        raise ConfigError(f"Your advantage has shape {jnp.shape(advantages)}. Return one a reward: {valid.shape}.")
-    old_values, targets = values[:-1], advantages + values[:-1]
-    of_advantages, of_targets = Moments.of(advantages, valid), Moments.of(targets, valid)
-    metrics = {"advantage": of_advantages.mean}
+    advantages, targets = _advantages_and_targets(plan, rollout, values, numbers)
+    old_values = values[:-1]
+    of_targets = Moments.of(targets, valid)
+    metrics = {"advantage": Moments.of(advantages, valid).mean}
     if network.critic:
-        metrics["explained_variance"] = 1 - of_advantages.variance / of_targets.deviation**2
+        metrics["explained_variance"] = 1 - Moments.of(targets - old_values, valid).variance / of_targets.deviation**2
     if value_moments is not None:
         value_moments = value_moments.merge(of_targets)
-        scale = jnp.where(value_moments.deviation > 0, value_moments.deviation, jnp.inf)
-        old_values, targets = (old_values - value_moments.mean) / scale, (targets - value_moments.mean) / scale
+    old_values, targets = _in_critic_units(old_values, value_moments), _in_critic_units(targets, value_moments)
     if plan.standardize in ("batch", "timestep"):
         advantages = standardize(advantages, valid, axis=1 if plan.standardize == "timestep" else None)
 
@@ -114,3 +101,54 @@ def estimate(
     samples = jax.tree.map(lambda array: sequences(array, plan.sequence_length), samples)
     memory = {tower: states[:1] for tower, states in samples.inputs.memory.items()}
     return samples._replace(inputs=samples.inputs._replace(memory=memory)), value_moments, metrics
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def with_replay(
+    plan: Estimator,
+    weights: Weights,
+    value_moments: Moments | None,
+    samples: Samples,
+    earlier: Rollout,
+    numbers: dict[str, Any],
+) -> Samples:
+    """What the critic needs of `samples`, followed by the same of an `earlier` rollout, as it values that now.
+
+    The earlier actions are not reweighted: they are a few small updates old, and the bias costs less than the variance.
+    """
+    inputs = Inputs(earlier.observation, {})
+    outputs = plan.network(weights, inputs, ("critic",)).value
+    _, targets = _advantages_and_targets(plan, earlier, real_values(outputs, value_moments), numbers)
+    observation = {name: array[:-1] for name, array in earlier.observation.items()}
+    observation, old_value, target, valid = jax.tree.map(
+        lambda new, old: jnp.concatenate([new, sequences(old, 1)], axis=1),
+        (samples.inputs.observation, samples.old_value, samples.target, samples.valid),
+        (observation, outputs[:-1], _in_critic_units(targets, value_moments), earlier.valid),
+    )
+    return Samples(Inputs(observation, {}), None, None, None, None, None, old_value, None, target, valid)
+
+
+def _advantages_and_targets(plan: Estimator, rollout: Rollout, values: Any, numbers: dict[str, Any]) -> tuple[Any, Any]:
+    def advantages(gae_lambda: Any) -> Any:
+        result = references.call_by_name(
+            plan.advantage,
+            rewards=rollout.reward,
+            values=values,
+            terminated=rollout.terminated,
+            truncated=rollout.truncated,
+            valid=rollout.valid,
+            gamma=numbers["gamma"],
+            gae_lambda=gae_lambda,
+        )
+        if jnp.shape(result) != rollout.valid.shape:
+            raise ConfigError(f"Your advantage has shape {jnp.shape(result)}, not the rewards' {rollout.valid.shape}.")
+        return result
+
+    for_actor = advantages(numbers["gae_lambda"])
+    return for_actor, values[:-1] + (advantages(numbers["critic_lambda"]) if "critic_lambda" in numbers else for_actor)
+
+
+def _in_critic_units(values: Any, moments: Moments | None) -> Any:
+    if moments is None:
+        return values
+    return (values - moments.mean) / jnp.where(moments.deviation > 0, moments.deviation, jnp.inf)

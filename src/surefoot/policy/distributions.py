@@ -55,10 +55,23 @@ class ActionHead:
             return logits.reshape(*logits.shape[:-1], len(self.sizes), max(self.sizes, default=1))
         return xp.where(self._slots[1], logits[..., self._slots[0]], _FORBIDDEN)
 
-    def noise(self, rng: np.random.Generator, shape: tuple[int, ...], log_std: Any) -> np.ndarray:
-        """Noise that turns `mode` into a sample when added to the outputs: Gaussian for means, Gumbel for logits."""
-        gaussian = rng.standard_normal((*shape, len(self.squashed))) * np.exp(log_std)
-        return np.concatenate([gaussian, rng.gumbel(size=(*shape, sum(self.sizes)))], axis=-1, dtype=np.float32)
+    def noise(
+        self, rng: np.random.Generator, shape: tuple[int, ...], log_std: Any, persistence: float = 0.0
+    ) -> np.ndarray:
+        """Noise that turns `mode` into a sample when added to the outputs: Gaussian for means, Gumbel for logits.
+
+        `persistence` is its correlation along the first axis. Each row on its own has the same distribution whatever
+        that is: the Gaussian part drifts as an AR(1) process, and the Gumbel part is kept with that probability.
+        """
+        gaussian, gumbel = rng.standard_normal((*shape, len(self.squashed))), rng.gumbel(size=(*shape, sum(self.sizes)))
+        if persistence and self.squashed:
+            for row in range(1, shape[0]):
+                gaussian[row] = persistence * gaussian[row - 1] + math.sqrt(1 - persistence**2) * gaussian[row]
+        if persistence and self.sizes:
+            rows = np.indices((*shape, 1))[0]
+            drawn_at = np.maximum.accumulate(np.where(rng.random(rows.shape) < persistence, 0, rows), axis=0)
+            gumbel = np.take_along_axis(gumbel, drawn_at, axis=0)
+        return np.concatenate([gaussian * np.exp(log_std), gumbel], axis=-1, dtype=np.float32)
 
     def mode(self, outputs: Any, mask: Any = None) -> tuple[Any, Any]:
         """The likeliest action, as its unsquashed continuous numbers and its choices."""

@@ -7,6 +7,7 @@ import numpy as np
 from surefoot.config.settings import Config
 from surefoot.envs.batch import IDLE, LOST, NO_SEED, RESET, STEP, Batch
 from surefoot.learning.samples import Rollout
+from surefoot.learning.aids import aid_strength
 from surefoot.policy.network import LOG_STD, Network
 from surefoot.policy.player import Player, Policy
 from surefoot.seeds import Stream, draw_seeds, generator
@@ -50,7 +51,8 @@ class Collector:
 
         rollout, episodes = self._empty_rollout(), []
         rng = generator(config.seed, Stream.ACTIONS, iteration)
-        noise = head.noise(rng, (length, self.batch.size), policy.weights.get(LOG_STD, 0.0))
+        persistence = config.noise_persistence * aid_strength(steps, config.aid_steps)
+        noise = head.noise(rng, (length, self.batch.size), policy.weights.get(LOG_STD, 0.0), persistence)
         after_end = IDLE if config.whole_episodes else RESET
         for row in range(length):
             self._record_observation(rollout, row)

@@ -1,6 +1,7 @@
 """One iteration's learning: estimate advantages, update the actor and the critic, and move the statistics on."""
 
 import math
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -8,12 +9,14 @@ import jax
 import numpy as np
 
 from surefoot import references
+from surefoot.config.relevance import can_replay
 from surefoot.config.settings import Config
 from surefoot.errors import DivergedError
 from surefoot.learning import objectives, optimizers
 from surefoot.learning.advantages import ADVANTAGES
+from surefoot.learning.aids import aid_strength, floor_rewards
 from surefoot.learning.descent import Descent, Numbers, descend, minibatches
-from surefoot.learning.samples import Estimator, Rollout, Samples, estimate, sequences
+from surefoot.learning.samples import Estimator, Rollout, Samples, estimate, with_replay
 from surefoot.learning.schedules import adapt_rate, schedule
 from surefoot.learning.trust_region import trust_region_step
 from surefoot.policy.layers import Weights
@@ -21,6 +24,7 @@ from surefoot.policy.network import LOG_STD, Network
 from surefoot.policy.player import Normalizer, Policy
 from surefoot.policy.statistics import Moments
 from surefoot.seeds import Stream, generator
+from surefoot.training.replay import Replay
 from surefoot.training.state import Metrics, State
 
 _PLAIN_NUMBERS = (
@@ -37,6 +41,7 @@ class Learner:
         advantage = references.load_callable(config.advantage, ADVANTAGES, "advantage")
         length = config.sequence_length if network.memory_size else 1
         self.estimator = Estimator(network, advantage, config.standardize, length)
+        self._replay = Replay(config.critic_replay) if config.critic_replay and can_replay(config) else None
         self._trust_region = config.algorithm == "trpo"
         name = "importance_weighted" if self._trust_region else config.objective
         objective = references.load_callable(name, objectives.OBJECTIVES, "objective")
@@ -75,14 +80,21 @@ class Learner:
         rewards = state.rewards.merge(Moments.of(rollout.reward, rollout.valid))
         # Before the first rollout there are no statistics to hold fixed.
         normalize = Normalizer(state.policy.observations if state.iterations else observations)
-        floor = rewards.mean - config.reward_floor * rewards.deviation if config.reward_floor else -np.inf
-        rollout = rollout._replace(
-            observation=normalize(rollout.observation), reward=np.maximum(rollout.reward, floor).astype(np.float32)
-        )
-        samples, values, metrics = estimate(self.estimator, state.weights, state.policy.values, rollout, numbers)
-        valid = sequences(rollout.valid, self.estimator.sequence_length).any(axis=0)
-        weights, states, terms = self._update(state, samples, valid, numbers)
+        if config.reward_floor:
+            deviations = config.reward_floor / aid_strength(state.steps, config.aid_steps)
+            rollout = rollout._replace(reward=floor_rewards(rollout.reward, rewards, deviations))
+        rollout = rollout._replace(reward=rollout.reward.astype(np.float32))
+        fresh = rollout._replace(observation=normalize(rollout.observation))
+        samples, values, metrics = estimate(self.estimator, state.weights, state.policy.values, fresh, numbers)
 
+        def samples_for(role: str, rng: np.random.Generator) -> Samples:
+            if role == "actor" or self._replay is None:
+                return samples
+            earlier = self._replay.exchange(rollout, rng)
+            earlier = earlier._replace(observation=normalize(earlier.observation))
+            return with_replay(self.estimator, state.weights, values, samples, earlier, numbers)
+
+        weights, states, terms = self._update(state, samples_for, numbers)
         weights, values, metrics = jax.tree.map(np.asarray, (weights, values, metrics | terms))
         _require_finite(weights, state)
         metrics = self._complete({name: value.item() for name, value in metrics.items()}, weights, numbers)
@@ -101,7 +113,7 @@ class Learner:
         ), metrics
 
     def _update(
-        self, state: State, samples: Samples, valid: np.ndarray, numbers: Numbers
+        self, state: State, samples_for: Callable[[str, np.random.Generator], Samples], numbers: Numbers
     ) -> tuple[Weights, dict[str, Any], Metrics]:
         """Run each plan. An actor and a critic that share nothing run at the same time, on two cores."""
         config, weights, states, metrics = self.config, dict(state.weights), dict(state.optimizers), {}
@@ -111,11 +123,13 @@ class Learner:
 
         def run(role: str) -> None:
             plan, is_critic = self.plans[role], role == "critic"
+            samples = samples_for(role, rngs[role])
             if self._trust_region and not is_critic:
                 moved, terms = trust_region_step(plan, _owned(plan, weights), samples, numbers)
             else:
                 epochs = (is_critic and config.critic_epochs) or config.epochs
                 norm = (is_critic and config.critic_max_grad_norm) or config.max_grad_norm or math.inf
+                valid = np.asarray(samples.valid).any(axis=0)
                 size = max((config.minibatch_size or math.inf) / self.estimator.sequence_length, 1)
                 order, count = (
                     (None, epochs) if size >= len(valid) else minibatches(rngs[role], valid, int(size), epochs)
@@ -148,9 +162,12 @@ class Learner:
             "critic_learning_rate": (config.critic_learning_rate or config.learning_rate) * rate,
             "clip": config.clip * clip,
             "entropy": config.entropy * entropy,
+            "action_penalty": config.action_penalty * aid_strength(state.steps, config.aid_steps),
             "kl_coefficient": state.kl_coefficient,
             "target_kl": config.target_kl or math.inf,
         }
+        if config.critic_lambda is not None:
+            numbers["critic_lambda"] = config.critic_lambda
         return {name: np.float32(value) for name, value in numbers.items()}
 
     def _average(self, state: State, weights: Weights) -> Weights:

@@ -9,6 +9,10 @@ gamma: 0.99
 gae_lambda: 0.95
 standardize: batch
 reward_floor: null
+noise_persistence: 0.0
+aid_steps: null
+critic_replay: 0
+critic_lambda: null
 normalize_observations: false
 normalize_values: false
 objective: clipped
@@ -17,6 +21,7 @@ dual_clip: 3.0
 kl_coefficient: 1.0
 penalty_kl: 0.01
 entropy: 0.0
+action_penalty: 0.0
 value_loss: squared
 value_clip: 0.2
 value_weight: 0.5
