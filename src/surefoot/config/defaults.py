@@ -4,6 +4,7 @@ import itertools
 import math
 from typing import Any
 
+from surefoot.config.relevance import can_replay
 from surefoot.config.settings import Config
 from surefoot.envs.probe import Facts
 from surefoot.errors import ConfigError
@@ -14,7 +15,7 @@ STEPS_WITHOUT_TARGET = 1_000_000
 MAX_ROLLOUT_BYTES = 8 * 2**30
 MAX_WEIGHTS = 250_000_000
 
-_SAMPLES_PER_ROLLOUT = {"ppo": 2048, "a2c": 256, "trpo": 2048}
+_SAMPLES_PER_ROLLOUT = {"ppo": 1024, "a2c": 256, "trpo": 2048}
 _ONE_STEP: dict[str, Any] = {"objective": "policy_gradient", "epochs": 1, "minibatch_size": None}
 _BY_ALGORITHM: dict[str, dict[str, Any]] = {
     "ppo": {},
@@ -34,7 +35,7 @@ def resolve(given: dict[str, Any], facts: Facts, fixed_copies: int | None = None
             " function that makes one copy, or leave num_envs out."
         )
     chosen = _BY_ALGORITHM[asked.algorithm] | _by_spaces(facts) | ({"num_envs": fixed_copies} if fixed_copies else {})
-    for rule in (_without_critic, _rollout, _network, _budget, _evaluation):
+    for rule in (_without_critic, _rollout, _network, _critic, _aids, _budget, _evaluation):
         chosen |= rule(Config(**chosen | given), given, facts)
     if fixed_copies and asked.eval_env is None:
         chosen["eval_num_envs"] = 0
@@ -45,8 +46,28 @@ def resolve(given: dict[str, Any], facts: Facts, fixed_copies: int | None = None
 
 def _by_spaces(facts: Facts) -> dict[str, Any]:
     if facts.actions.bounded:
-        return {"gamma": 0.99, "entropy": 0.0}
-    return {"gamma": 0.995}
+        return {"gamma": 0.99, "entropy": 0.01 if facts.actions.sizes else 0.0, "average_weights": 0.9}
+    return {"gamma": 0.997}
+
+
+def _aids(config: Config, given: dict[str, Any], facts: Facts) -> dict[str, Any]:
+    """Only PPO takes them unasked, so that the other algorithms are what their names say."""
+    if config.algorithm != "ppo":
+        return {}
+    persistence = 0.5 if facts.actions.bounded else 0.7
+    return {"reward_floor": 5.0, "noise_persistence": persistence, "action_penalty": 0.03}
+
+
+def _critic(config: Config, given: dict[str, Any], facts: Facts) -> dict[str, Any]:
+    """The critic has values of its own, except where the user has given one that should hold for both."""
+    chosen: dict[str, Any] = {}
+    if "learning_rate" not in given and not config.shared:
+        chosen["critic_learning_rate"] = 5e-3
+    if "gae_lambda" not in given:
+        chosen["critic_lambda"] = 0.95
+    if config.algorithm == "ppo" and can_replay(config) and not config.whole_episodes:
+        chosen["critic_replay"] = 4
+    return chosen
 
 
 def _without_critic(config: Config, given: dict[str, Any], facts: Facts) -> dict[str, Any]:

@@ -15,6 +15,7 @@ ConfigLike = Config | Mapping[str, Any] | str | os.PathLike[str]
 
 # What a preset's algorithm implies. Choosing another algorithm over the preset brings that one's own values.
 _OF_ALGORITHM = ("objective", "advantage", "critic", "whole_episodes", "epochs", "minibatch_size")
+_NOT_FOR_TRPO = ("shared", "update")
 
 
 class Request(NamedTuple):
@@ -35,7 +36,8 @@ def gather(preset: str | None, config: ConfigLike | None, keywords: dict[str, An
     written = overlay(config.given() if isinstance(config, Config) else dict(config or {}), keywords)
     base = preset_settings(preset) if preset else {}
     if written.get("algorithm", base.get("algorithm")) != base.get("algorithm"):
-        base = {name: value for name, value in base.items() if name not in _OF_ALGORITHM}
+        dropped = _OF_ALGORITHM + (_NOT_FOR_TRPO if written["algorithm"] == "trpo" else ())
+        base = {name: value for name, value in base.items() if name not in dropped}
     return Request(Config(**overlay(base, written)).given(), list(written))
 
 

@@ -47,7 +47,7 @@ def ignored_settings(config: Config, continuous: bool) -> dict[str, str]:
     descent = "optimizer learning_rate learning_rate_schedule epochs minibatch_size max_grad_norm adam_epsilon"
     rules = [
         (not trpo, "max_kl cg_iterations cg_damping", "only algorithm=trpo reads it"),
-        (trpo, "objective target_kl adaptive_kl update shared", "algorithm=trpo moves the actor by its own rule"),
+        (trpo, "objective target_kl adaptive_kl update", "algorithm=trpo moves the actor by its own rule"),
         (trpo and not config.critic, descent, "algorithm=trpo takes gradient steps only for a critic"),
         (trpo or "clip" not in objective, "clip clip_schedule", unread),
         (trpo or "dual_clip" not in objective, "dual_clip", f"{unread}; objective=dual_clipped reads it"),

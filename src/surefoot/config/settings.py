@@ -81,11 +81,11 @@ class Config(BaseModel):
         "evaluation", "auto", "Fresh episodes behind the final score; auto is 10 to 100, by their cost."
     )
 
-    rollout_steps: Size = _setting("advantages", 64, "Steps of each copy in a rollout.")
+    rollout_steps: Size = _setting("advantages", 32, "Steps of each copy in a rollout.")
     whole_episodes: bool = _setting("advantages", False, "A rollout is one episode a copy, cut at rollout_steps.")
     advantage: Any = _setting("advantages", "gae", "gae, reward_to_go, episode_return, or your own function.")
     gamma: Fraction = _setting("advantages", 0.99, "Discount per step.")
-    gae_lambda: Fraction = _setting("advantages", 0.9, "GAE's λ: 0 trusts the critic, 1 trusts the rewards.")
+    gae_lambda: Fraction = _setting("advantages", 0.85, "GAE's λ: 0 trusts the critic, 1 trusts the rewards.")
     standardize: Literal["batch", "minibatch", "timestep", "none"] = _setting(
         "advantages", "batch", "Over what advantages get mean 0 and deviation 1."
     )
@@ -124,9 +124,9 @@ class Config(BaseModel):
     optimizer: Literal["muon", "adam", "amsgrad"] = _setting(
         "optimizer", "muon", "Muon takes the hidden matrices and leaves the rest to Adam."
     )
-    learning_rate: Positive = _setting("optimizer", 3e-3, "Step size.")
+    learning_rate: Positive = _setting("optimizer", 1.5e-3, "Step size.")
     epochs: Size = _setting("optimizer", 4, "Passes over each rollout.", le=10_000)
-    minibatch_size: Size | None = _setting("optimizer", 256, "Samples in a gradient step; none is the whole rollout.")
+    minibatch_size: Size | None = _setting("optimizer", 512, "Samples in a gradient step; none is the whole rollout.")
     max_grad_norm: Positive | None = _setting("optimizer", 0.5, "Gradients are clipped to this norm.")
     adam_epsilon: Positive = _setting("optimizer", 1e-8, "Added to Adam's denominator.")
     update: Literal["separate", "joint"] = _setting(
@@ -140,7 +140,7 @@ class Config(BaseModel):
         "optimizer", None, "The actor's rate falls after an iteration above this KL, and recovers below it."
     )
     average_weights: Fraction = _setting(
-        "optimizer", 0.7, "The agent is a moving average of the actor, which keeps this share each iteration.", lt=1
+        "optimizer", 0.6, "The agent is a moving average of the actor, which keeps this share each iteration.", lt=1
     )
     learning_rate_schedule: Schedule = _setting("optimizer", "constant", "How both learning rates fall.")
     clip_schedule: Schedule = _setting("optimizer", "constant", "How clip falls.")

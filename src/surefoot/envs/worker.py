@@ -1,5 +1,7 @@
 """The program that a worker process runs: it serves a `Host` to its parent, and ends when the parent does."""
 
+import contextlib
+import _thread
 import os
 import pickle
 import signal
@@ -14,6 +16,7 @@ import gymnasium as gym
 
 from surefoot.envs.channel import Channel
 from surefoot.envs.host import Host
+from surefoot.envs.source import Source
 from surefoot.errors import EnvError, SurefootError
 
 CLOSE_SECONDS = 5.0  # how long environments get to close before their process is ended
@@ -41,17 +44,21 @@ def main() -> None:
         pass
     finally:
         host.close()
+        if sys.platform != "win32":  # for what our environments started and left, in case the parent is not there to
+            os.killpg(0, signal.SIGTERM)
 
 
 def _answer(channel: Channel, host: Host) -> None:
-    """A number asks that batch to advance; otherwise a request is a method of the host with its arguments."""
+    """A number asks that batch to advance; any other request is a function, or a method of the host, to call."""
     try:
         request = channel.receive()
         if isinstance(request, int):
             channel.send(host.batches[request]._advance() or 0)
         else:
-            method, arguments = request
-            channel.send((register if method == "register" else getattr(host, method))(*arguments))
+            function, arguments = request
+            if isinstance(function, str):
+                function = register if function == "register" else getattr(host, function)
+            channel.send(function(*arguments))
     except (EOFError, ConnectionError):
         raise
     except SurefootError as error:
@@ -60,14 +67,21 @@ def _answer(channel: Channel, host: Host) -> None:
         channel.send(EnvError(f"A worker failed; workers=0 steps in this process instead.\n{traceback.format_exc()}"))
 
 
-def register(specs: list[Any]) -> None:
-    """Know the ids that the parent's program registered."""
-    gym.registry.update({spec.id: spec for spec in specs})
+def register(source: Source, specs: list[bytes]) -> None:
+    """Know the ids that the parent's program registered.
+
+    `source` comes along so that its module is imported first, and does not find its own ids taken.
+    """
+    for content in specs:
+        with contextlib.suppress(ImportError, AttributeError):  # it may be an id that has nothing to do with this run
+            spec = pickle.loads(content)
+            gym.registry[spec.id] = spec
 
 
 def _follow_parent(lifeline: int) -> None:
     """End this process, and any that it started, soon after the parent: even if an environment hangs."""
     os.read(lifeline, 1)
+    _thread.interrupt_main(signal.SIGTERM)  # a run that trains in this process saves itself; stepping takes no notice
     time.sleep(CLOSE_SECONDS)
     if sys.platform != "win32":
         os.killpg(0, signal.SIGKILL)

@@ -6,8 +6,8 @@ import numpy as np
 
 from surefoot.config.settings import Config
 from surefoot.envs.batch import IDLE, LOST, NO_SEED, RESET, STEP, Batch
-from surefoot.learning.samples import Rollout
 from surefoot.learning.aids import aid_strength
+from surefoot.learning.samples import Rollout
 from surefoot.policy.network import LOG_STD, Network
 from surefoot.policy.player import Player, Policy
 from surefoot.seeds import Stream, draw_seeds, generator
