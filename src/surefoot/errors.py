@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import re
 import shlex
 import subprocess
 from collections.abc import Iterable
@@ -23,6 +24,14 @@ class RunError(SurefootError):
     """A run folder cannot be read or written."""
 
 
+class UntrustedError(RunError):
+    """A run refers to code that the user has not named. The command line adds a command of its own to `reason`."""
+
+    def __init__(self, message: str, reason: str = "") -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
 class DivergedError(SurefootError):
     """An update produced NaN or infinity."""
 
@@ -34,7 +43,15 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
     return f" Did you mean {' or '.join(by_lowercase[option] for option in near)}?" if near else ""
 
 
+def printable(text: str) -> str:
+    """`text` with control characters spelt out, so that a name from a run or a file cannot drive the terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+
+
 def command_line(*arguments: object) -> str:
     """A `surefoot` command that can be pasted into this system's shell."""
-    words = ["surefoot", *map(str, arguments)]
+    words = ["surefoot"]
+    for argument in arguments:
+        like_a_flag = isinstance(argument, os.PathLike) and os.fspath(argument).startswith("-")
+        words.append(f".{os.sep}{argument}" if like_a_flag else str(argument))
     return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)

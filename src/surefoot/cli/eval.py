@@ -1,7 +1,11 @@
 """`surefoot eval`."""
 
 import argparse
+import contextlib
 import json
+import os
+import sys
+from collections.abc import Iterator
 
 from surefoot.cli.flags import add_run, add_settings, settings_of
 from surefoot.training.api import EVALUATE_SETTINGS, evaluate
@@ -17,16 +21,30 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_settings(parser, EVALUATE_SETTINGS)
 
 
+@contextlib.contextmanager
+def _prints_to_standard_error() -> Iterator[None]:
+    """Keep what environments print, here or in workers, out of the result."""
+    original = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(original, 1)
+        os.close(original)
+
+
 def run(arguments: argparse.Namespace) -> None:
-    score = evaluate(
-        arguments.run,
-        episodes=arguments.episodes,
-        seed=arguments.episode_seed,
-        sample=arguments.sample,
-        checkpoint=arguments.checkpoint,
-        trust=arguments.trust,
-        **settings_of(arguments),
-    )
+    with _prints_to_standard_error():
+        score = evaluate(
+            arguments.run,
+            episodes=arguments.episodes,
+            seed=arguments.episode_seed,
+            sample=arguments.sample,
+            checkpoint=arguments.checkpoint,
+            trust=arguments.trust,
+            **settings_of(arguments),
+        )
     low, high, length = float(score.returns.min()), float(score.returns.max()), float(score.lengths.mean())
     if arguments.json:
         main = {"mean": score.mean, "std": score.std, "episodes": score.episodes}

@@ -1,12 +1,16 @@
 """Flags for settings, generated from `Config`."""
 
 import argparse
+import re
 import typing
 from collections.abc import Iterable
 from typing import Any
 
 from surefoot.config.files import parse
 from surefoot.config.settings import Config, group_of
+
+_SWITCHES = {f"--{name.replace('_', '-')}" for name, field in Config.model_fields.items() if field.annotation is bool}
+_TRUTH = {"true": "--", "false": "--no-"}
 
 
 def add_settings(parser: argparse.ArgumentParser, names: Iterable[str]) -> None:
@@ -24,7 +28,9 @@ def add_settings(parser: argparse.ArgumentParser, names: Iterable[str]) -> None:
             if typing.get_origin(field.annotation) is tuple:
                 options["nargs"] = "+"
         shown = "" if field.default in (None, (), {}) else f" [{shown_default(name)}]"
-        group.add_argument(f"--{name.replace('_', '-')}", help=f"{field.description}{shown}", **options)
+        group.add_argument(
+            f"--{name.replace('_', '-')}", help=f"{field.description}{shown}".replace("%", "%%"), **options
+        )
 
 
 def shown_default(name: str) -> str:
@@ -33,15 +39,22 @@ def shown_default(name: str) -> str:
     return ",".join(map(str, default)) if isinstance(default, tuple) else str(default).lower()
 
 
-def hyphenated(arguments: list[str]) -> list[str]:
-    """The arguments with `--num_envs` spelt `--num-envs`, and with values such as -1e3 joined to their flags."""
+def normalized(arguments: list[str]) -> list[str]:
+    """The arguments as argparse wants them.
+
+    `--num_envs` becomes `--num-envs`, `--critic false` becomes `--no-critic`, and a value such as -1e3 joins its flag.
+    """
     result: list[str] = []
     for argument in arguments:
-        flag, equals, value = argument.partition("=")
-        if argument[:1] == "-" and argument[1:2].isdigit() and result and result[-1].startswith("--"):
-            result[-1] += f"={argument}"
-        else:
-            result.append(flag.replace("_", "-") + equals + value if flag.startswith("--") else argument)
+        last = result[-1] if result and result[-1].startswith("--") and "=" not in result[-1] else ""
+        if (last in _SWITCHES and argument.lower() in _TRUTH) or (last and re.match(r"-\.?\d", argument)):
+            argument = f"{result.pop()}={argument}"
+        if argument.startswith("--"):
+            flag, equals, value = argument.partition("=")
+            flag = flag.replace("_", "-")
+            is_switch = flag in _SWITCHES and value.lower() in _TRUTH
+            argument = _TRUTH[value.lower()] + flag[2:] if is_switch else flag + equals + value
+        result.append(argument)
     return result
 
 

@@ -2,11 +2,12 @@
 
 import argparse
 import importlib
+import os
 import sys
 from typing import NoReturn
 
 import surefoot
-from surefoot.errors import ConfigError, SurefootError, did_you_mean
+from surefoot.errors import ConfigError, SurefootError, UntrustedError, command_line, did_you_mean, printable
 
 COMMANDS = {
     "train": "Train a policy on an environment.",
@@ -35,12 +36,12 @@ def _dispatch(arguments: list[str]) -> None:
     name, *rest = arguments
     if name not in COMMANDS:
         raise ConfigError(f"Unknown command {name!r}.{did_you_mean(name, COMMANDS)} See: surefoot --help")
-    from surefoot.cli.flags import hyphenated
+    from surefoot.cli.flags import normalized
 
     command = importlib.import_module(f"surefoot.cli.{name}")
     parser = _Parser(prog=f"surefoot {name}", description=COMMANDS[name], allow_abbrev=False)
     command.configure(parser)
-    parsed, unknown = parser.parse_known_args(hyphenated(rest))
+    parsed, unknown = parser.parse_known_args(normalized(rest))
     if unknown:
         near = did_you_mean(unknown[0].partition("=")[0], parser._option_string_actions)
         raise ConfigError(f"Unknown argument {unknown[0]!r}.{near} See: surefoot {name} --help")
@@ -49,11 +50,19 @@ def _dispatch(arguments: list[str]) -> None:
 
 def main(arguments: list[str] | None = None) -> NoReturn:
     """Run a command. An error that the user can fix is one message: exit code 2 for a setting, 1 for the rest."""
+    arguments = sys.argv[1:] if arguments is None else arguments
     try:
-        _dispatch(sys.argv[1:] if arguments is None else arguments)
+        _dispatch(arguments)
+        sys.stdout.flush()
     except SurefootError as error:
-        print(f"error: {error}", file=sys.stderr)
+        message = str(error)
+        if isinstance(error, UntrustedError) and error.reason:
+            message = f"{error.reason}\n  {command_line(*arguments, '--trust')}"
+        print(f"error: {printable(message)}", file=sys.stderr)
         sys.exit(2 if isinstance(error, ConfigError) else 1)
+    except BrokenPipeError:  # whoever read the output, such as `head`, has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)
     except KeyboardInterrupt:
         sys.exit(130)
     sys.exit(0)

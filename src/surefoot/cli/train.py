@@ -5,6 +5,7 @@ import argparse
 import surefoot
 from surefoot.cli.flags import add_settings, settings_of
 from surefoot.config.settings import Config
+from surefoot.errors import ConfigError
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -19,4 +20,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     settings = {"env": arguments.environment} | settings_of(arguments)
+    if arguments.environment not in (None, settings["env"]):
+        raise ConfigError(f"Both {arguments.environment!r} and {settings['env']!r} name the environment. Give one.")
     surefoot.train(preset=arguments.preset, config=arguments.config, quiet=arguments.quiet, **settings)

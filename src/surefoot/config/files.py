@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from ruamel.yaml import YAML, YAMLError, events
+from ruamel.yaml import YAML, events
 
 from surefoot import references
+from surefoot.config.settings import Config
 from surefoot.envs.source import split_wrapper
 from surefoot.errors import ConfigError
 
@@ -35,7 +36,17 @@ def read_settings(path: Path) -> dict[str, Any]:
         return {}
     if not isinstance(settings, dict):
         raise ConfigError(f"{path} must hold settings, one `name: value` a line.")
-    return {str(name): value for name, value in settings.items()}
+    empty = {"env_kwargs": {}, "wrappers": []}  # what is meant when every line under them is commented out
+    return {str(name): empty.get(name) if value is None else value for name, value in settings.items()}
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    """The settings in a YAML file, each checked."""
+    settings = read_settings(path)
+    try:
+        return Config(**settings).given()
+    except ConfigError as error:
+        raise ConfigError(f"In {path}: {error}") from None
 
 
 def parse(content: bytes | str, origin: str) -> Any:
@@ -47,7 +58,7 @@ def parse(content: bytes | str, origin: str) -> Any:
         return _yaml().load(content)
     except ConfigError:
         raise
-    except (YAMLError, ValueError, TypeError) as error:
+    except Exception as error:  # besides YAMLError, a bad tag or directive raises all sorts
         mark = getattr(error, "problem_mark", None)
         where = f", line {mark.line + 1}" if mark else ""
         problem = getattr(error, "problem", None) or str(error).partition("\n")[0]
@@ -75,7 +86,8 @@ def _check_limits(content: bytes | str, origin: str) -> None:
             size, height = anchored.get(event.anchor, (1, 0))
             values += size
         elif isinstance(event, events.ScalarEvent):
-            values += 1
+            values += (size := 1 + len(event.value) // 16)  # or aliases could multiply one long text
+            anchored[event.anchor] = (size, 0)
         if opened:
             opened[-1][2] = max(opened[-1][2], height)
         if values > MAX_VALUES or len(opened) + height > MAX_DEPTH:
@@ -110,10 +122,21 @@ def _plain(value: Any, code: bool) -> Any:
     return references.describe(value) if code else references.placeholder(value)
 
 
+def placeholders(value: Any) -> list[str]:
+    """What stands in, anywhere within a plain value, for objects that a run could not store."""
+    if isinstance(value, dict):
+        return placeholders([*value, *value.values()])
+    if isinstance(value, list | tuple):
+        return [found for item in value for found in placeholders(item)]
+    return [value] if isinstance(value, str) and references.is_placeholder(value) else []
+
+
 def to_yaml(settings: dict[str, Any]) -> str:
     """Settings as the text of a file that `read_settings` reads back."""
     text = io.StringIO()
     yaml = _yaml()
-    yaml.default_flow_style = False
-    yaml.dump(plain(settings), text)
+    stored = plain(settings)
+    # Innermost collections go on one line each, unless the settings themselves are the innermost.
+    yaml.default_flow_style = None if any(isinstance(value, list | dict) for value in stored.values()) else False
+    yaml.dump(stored, text)
     return text.getvalue()

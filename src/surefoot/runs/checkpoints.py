@@ -12,9 +12,10 @@ import safetensors
 import safetensors.numpy
 
 from surefoot.config.files import plain
+from surefoot.config.settings import Config
 from surefoot.envs import spaces
 from surefoot.envs.probe import Facts
-from surefoot.errors import RunError
+from surefoot.errors import ConfigError, RunError
 from surefoot.policy.player import Policy
 from surefoot.policy.statistics import Moments
 from surefoot.runs.files import write_atomically
@@ -88,6 +89,7 @@ def write(path: Path, tree: Any, settings: dict[str, Any], facts: Facts, notes: 
 def read(path: Path) -> Checkpoint:
     """Read a checkpoint, refusing one that is cut short, altered or from a newer version."""
     try:
+        path.open("rb").close()  # safetensors reports every failure to open as a missing file
         with safetensors.safe_open(path, framework="numpy") as file:
             header = file.metadata() or {}
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
@@ -101,14 +103,24 @@ def read(path: Path) -> Checkpoint:
             spaces.from_json(environment[f"{r}_space"]) for r in ("observation", "action")
         )
         facts = Facts(observation_space, action_space, environment["mask_source"])
+        Config(**description["settings"])
         return Checkpoint(path, description["settings"], facts, description["notes"], tensors)
+    except RunError:
+        raise
+    except ConfigError as error:
+        raise RunError(f"{path} has settings that this Surefoot does not know. Upgrade it. {error}") from error
     except OSError as error:
-        raise RunError(f"Cannot read {path}: {error}. Check its permissions.") from error
-    except (safetensors.SafetensorError, KeyError, ValueError, TypeError) as error:
+        raise RunError(f"Cannot read {path}: {error.strerror or error}. Check its permissions.") from error
+    except Exception as error:  # a file can be wrong in any way
         later = (LATEST, PREVIOUS) if path.name == BEST else (PREVIOUS,) if path.name == LATEST else ()
         fallback = next((name for name in later if path.with_name(name).exists()), None)
         remedy = f", or move it away to fall back on {fallback}" if fallback else ""
         raise RunError(f"{path} is damaged ({error}). Restore it from a copy{remedy}.") from error
+
+
+def has_latest(folder: Path) -> bool:
+    """Whether the run has a checkpoint to resume from."""
+    return any((folder / name).exists() for name in (LATEST, PREVIOUS))
 
 
 def read_latest(folder: Path) -> Checkpoint:
@@ -124,8 +136,12 @@ def read_for_agent(folder: Path, which: str) -> Checkpoint:
 
 
 def _read_first(folder: Path, names: tuple[str, ...]) -> Checkpoint:
+    folder = folder.expanduser()
     for name in names:
-        if (folder / name).exists():
+        try:
             return read(folder / name)
+        except RunError as error:
+            if not isinstance(error.__cause__, FileNotFoundError | NotADirectoryError):
+                raise
     problem = "holds no checkpoint" if folder.is_dir() else "is not a folder"
     raise RunError(f"{folder} {problem}. Give the run folder that `surefoot train` printed.")

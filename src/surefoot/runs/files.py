@@ -15,8 +15,8 @@ def writing(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise RunError(
-            f"Cannot write {path}: {error.strerror or error}. What was saved before is intact. Free some space or fix"
-            " the permissions, then go on."
+            f"Cannot write {path}: {error.strerror or error}. What was saved before is intact. Check the path, its"
+            " permissions and the free space."
         ) from error
 
 
@@ -25,7 +25,8 @@ def write_atomically(path: Path, content: bytes, keep_old_as: Path | None = None
     partial = path.with_name(f".{path.name}.partial")
     with writing(path):
         try:
-            with partial.open("wb") as file:
+            partial.unlink(missing_ok=True)  # a killed run may have left one; a link must not be followed
+            with partial.open("xb") as file:
                 file.write(content)
                 file.flush()
                 os.fsync(file.fileno())

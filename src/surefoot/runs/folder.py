@@ -7,7 +7,7 @@ import json
 import math
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -72,23 +72,40 @@ class Run(os.PathLike[str]):
     @property
     def metrics(self) -> list[dict[str, Any]]:
         """A row for each iteration."""
-        return [json.loads(line) for line in self._whole_lines(METRICS)]
+        with self._whole_lines(METRICS) as lines:
+            return [json.loads(line) for line in lines]
 
     @property
     def episodes(self) -> list[dict[str, float]]:
         """A row for each episode of training."""
-        return [{key: float(text) for key, text in row.items()} for row in csv.DictReader(self._whole_lines(EPISODES))]
+        with self._whole_lines(EPISODES) as lines:
+            return [{key: float(text) for key, text in row.items()} for row in csv.DictReader(lines)]
 
-    def _whole_lines(self, name: str) -> list[str]:
+    @contextlib.contextmanager
+    def _whole_lines(self, name: str) -> Iterator[list[str]]:
         """A running or killed run may have written only part of its last line."""
-        return Path(self.path, name).read_text(encoding="utf-8").split("\n")[:-1]
+        path = Path(self.path, name)
+        try:
+            yield path.read_text(encoding="utf-8").split("\n")[:-1]
+        except (OSError, ValueError, TypeError) as error:
+            raise RunError(f"{path} is missing or damaged ({error}). Restore it from a copy.") from error
 
 
 def refuse_existing(path: Path) -> None:
     """Raise unless `path` is free for a new run."""
-    if path.exists() and (not path.is_dir() or any(entry.name != LOCK for entry in path.iterdir())):
-        resume = f", or continue that run: {command_line('resume', path)}" if (path / CONFIG).exists() else "."
-        raise RunError(f"{path} already exists, and Surefoot never overwrites. Choose another out{resume}")
+    with writing(path):
+        if path.exists() and not _is_empty(path):
+            resume = f", or continue that run: {command_line('resume', path)}" if has_begun(path) else "."
+            raise RunError(f"{path} already exists, and Surefoot never overwrites. Choose another out{resume}")
+
+
+def _is_empty(path: Path) -> bool:
+    return path.is_dir() and all(entry.name == LOCK for entry in path.iterdir())
+
+
+def has_begun(path: Path) -> bool:
+    """Whether `path` is the folder of a run, even of one that has no checkpoint yet."""
+    return (path / CONFIG).exists() and (path / METRICS).exists()
 
 
 def new_folder(parent: Path, name: str) -> Path:
@@ -126,13 +143,15 @@ class RunWriter:
 
     def __exit__(self, *_: Any) -> None:
         self._lock.release()
-        if self._made and not any(entry.name != LOCK for entry in self.path.iterdir()):
+        if self._made and _is_empty(self.path):
             with contextlib.suppress(OSError):
                 (self.path / LOCK).unlink(missing_ok=True)
                 self.path.rmdir()
 
     def begin(self, settings: dict[str, Any], log_sizes: dict[str, int]) -> None:
         """Record the settings, and cut the logs back to `log_sizes`: rows after the checkpoint will come again."""
+        if linked := [name for name in _HEADERS if (self.path / name).is_symlink()]:
+            raise RunError(f"{self.shown_path / linked[0]} is a link, and a run writes only in its folder. Remove it.")
         write_atomically(self.path / CONFIG, to_yaml(settings).encode())
         for name, header in _HEADERS.items():
             with writing(self.path / name), (self.path / name).open("a+b") as file:
@@ -140,7 +159,7 @@ class RunWriter:
                 kept = file.read(log_sizes.get(name, 0)).rfind(b"\n") + 1
                 file.truncate(kept)
                 self.log_sizes[name] = kept or file.write(header)
-        (self.path / SUMMARY).unlink(missing_ok=True)
+        self.remove(SUMMARY)
 
     def log(self, row: dict[str, Any], episodes: Iterable[tuple[int, int, float, int]]) -> None:
         """Append an iteration's row of metrics, and its episodes."""
@@ -157,8 +176,12 @@ class RunWriter:
 
     def abandon(self) -> None:
         """Empty the folder of a new run that failed before its first iteration, so that the name can be used again."""
-        for name in (CONFIG, *_HEADERS):
-            (self.path / name).unlink(missing_ok=True)
+        self.remove(CONFIG, *_HEADERS, *(path.name for path in self.path.glob("*.safetensors")))
+
+    def remove(self, *names: str) -> None:
+        for name in names:
+            with writing(self.path / name):
+                (self.path / name).unlink(missing_ok=True)
 
     def finish(self, summary: dict[str, Any]) -> None:
         write_atomically(self.path / SUMMARY, json.dumps(summary, indent=2).encode() + b"\n")

@@ -8,34 +8,30 @@ from typing import Any, Self
 import gymnasium as gym
 
 from surefoot import references
+from surefoot.config.files import placeholders
 from surefoot.config.relevance import ADVANTAGE_READS, OBJECTIVE_READS
 from surefoot.envs.source import split_wrapper
-from surefoot.errors import RunError, command_line
+from surefoot.errors import UntrustedError, command_line
 
 ENVIRONMENT = ("env", "env_kwargs", "wrappers")
 CODE = (*ENVIRONMENT, "eval_env", "encoder", "objective", "advantage")
+
+_HARMLESS_WRAPPERS = [name for name in gym.wrappers.__all__ if name != "RecordVideo"]  # it writes where it is told to
+_IMPORTING_IDS = ("GymV21Environment", "GymV26Environment")  # they import whatever their env_id keyword names
 
 
 def _foreign(name: str, value: Any) -> list[str]:
     """The references in a setting to anything that is neither built in nor registered."""
     if name == "wrappers":
         parts = [split_wrapper(wrapper) for wrapper in value or ()]
-        names = [str(target) for target, _ in parts if target not in gym.wrappers.__all__]
-        return names + _placeholders([keywords for _, keywords in parts])
+        names = [str(target) for target, _ in parts if target not in _HARMLESS_WRAPPERS]
+        return names + placeholders([keywords for _, keywords in parts])
     if name == "env_kwargs":
-        return _placeholders(value)
+        return placeholders(value)
     if value is None or value in {"objective": OBJECTIVE_READS, "advantage": ADVANTAGE_READS}.get(name, ()):
         return []
-    is_id = name.endswith("env") and ":" not in str(value) and not references.is_placeholder(str(value))
-    return [] if is_id else [str(value)]
-
-
-def _placeholders(value: Any) -> list[str]:
-    """What stands in for the objects among some keyword arguments, which a run cannot store."""
-    if isinstance(value, dict | list | tuple):
-        items = value.values() if isinstance(value, dict) else value
-        return [found for item in items for found in _placeholders(item)]
-    return [value] if isinstance(value, str) and references.is_placeholder(value) else []
+    is_id = name.endswith("env") and ":" not in value and not references.is_placeholder(value)
+    return [] if is_id and not value.startswith(_IMPORTING_IDS) else [value]
 
 
 @dataclass(frozen=True)
@@ -49,23 +45,32 @@ class Unnamed:
     @classmethod
     def find(cls, stored: dict[str, Any], named: Iterable[str], trusted: bool, command: str, folder: Path) -> Self:
         found = {name: _foreign(name, stored.get(name)) for name in CODE if name not in named}
-        usable = {name for name, items in found.items() if trusted and not any(map(references.is_placeholder, items))}
+        usable = {name for name, items in found.items() if trusted and not placeholders(items)}
         return cls({name: items for name, items in found.items() if items and name not in usable}, command, folder)
 
     def remedies(self, needed: Iterable[str] = CODE) -> list[str]:
         """The shell command, where there is one, and the Python call that would go ahead."""
         blocked = [name for name in needed if name in self.references]
         call = f"surefoot.{'evaluate' if self.command == 'eval' else self.command}({str(self.folder)!r}"
-        if any(references.is_placeholder(item) for name in blocked for item in self.references[name]):
+        if self._lost(blocked):
             return [f"{call}, {', '.join(f'{name}=...' for name in blocked)})"]
         shell = command_line(self.command, self.folder, *["--trust"] * bool(blocked))
         return [*[shell] * (self.command != "load"), f"{call}, trust=True)" if blocked else f"{call})"]
 
     def refuse(self, needed: Iterable[str] = CODE) -> None:
         """Raise, with the command that would go ahead, if any of the `needed` settings is among these."""
-        listing = [f"{name}={', '.join(self.references[name])!r}" for name in needed if name in self.references]
-        if listing:
-            raise RunError(
-                f"{self.folder} was trained with code that is not built in ({', '.join(listing)}). A run does not store"
-                " code, or import it unasked. Name it again, or trust the run:\n  " + "\n  ".join(self.remedies(needed))
-            )
+        if not (blocked := [name for name in needed if name in self.references]):
+            return
+        listing, lost = (
+            ", ".join(f"{name}={', '.join(self.references[name])!r}" for name in blocked),
+            self._lost(blocked),
+        )
+        reason = (
+            f"{self.folder} was trained with code that is not built in ({listing}). A run does not store code, or"
+            f" import it unasked. Name it again{'' if lost else ', or trust the run'}:"
+        )
+        raise UntrustedError("\n  ".join([reason, *self.remedies(blocked)]), "" if lost else reason)
+
+    def _lost(self, names: list[str]) -> bool:
+        """Whether these settings held an object, such as a lambda, that no amount of trust can import."""
+        return bool(placeholders([self.references[name] for name in names]))

@@ -15,6 +15,7 @@ from surefoot.envs.fleet import Fleet
 from surefoot.envs.source import Source
 from surefoot.errors import ConfigError
 from surefoot.runs import trust as trusting
+from surefoot.runs.files import writing
 from surefoot.runs.folder import Run, RunWriter, new_folder, refuse_existing
 from surefoot.seeds import Stream, draw_seeds, generator
 from surefoot.training.setup import prepare, require_same_spaces
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
     from surefoot.policy.agent import Agent
     from surefoot.training.loop import Iteration
 
-EVALUATE_SETTINGS = ("env", "env_kwargs", "wrappers", "encoder", "num_envs", "workers", "eval_max_steps")
+EVALUATE_SETTINGS = (*trusting.ENVIRONMENT, "eval_env", "encoder", "num_envs", "workers", "eval_max_steps")
 
 
 def train(
@@ -69,19 +70,22 @@ def resume(
     A setting that you change here or in the run's config.yaml applies from now on, or is refused. Code of your own
     must be named again, unless you `trust` the run.
     """
-    started, folder = time.monotonic(), Path(run)
-    from surefoot.runs import checkpoints
-    from surefoot.training.resuming import resumed_request
+    started, folder = time.monotonic(), Path(run).expanduser()
+    from surefoot.training.resuming import checkpoint_to_resume, resumed_request
     from surefoot.training.session import run_session
 
-    checkpoints.read_latest(folder)  # so that a folder that is not a run gets no lock file
+    with writing(folder):
+        checkpoint_to_resume(folder)  # so that a folder that is not a run gets no lock file
     with RunWriter(folder) as writer:
-        latest = checkpoints.read_latest(folder)
+        latest = checkpoint_to_resume(folder)
         request = resumed_request(folder, latest, settings, trust)
         with prepare(request, choose_view(quiet), callback, started) as setup:
-            require_same_spaces(latest.facts, setup.facts, "the environment")
-            setup.announce(folder, int(latest.tensors["steps"]))
-            return run_session(setup, writer, latest)
+            if latest is None:
+                setup.view.say(f"{folder} was stopped before its first checkpoint, so it starts again.")
+            else:
+                require_same_spaces(latest.facts, setup.facts, "the environment")
+            setup.announce(folder, int(latest.tensors["steps"]) if latest else 0)
+            return run_session(setup, writer, latest, resumed=True)
 
 
 @dataclass(frozen=True)
@@ -120,7 +124,8 @@ def evaluate(
 ) -> Score:
     """Play fresh episodes of Gymnasium's own environment with a run's agent: greedily, unless `sample` is true.
 
-    The settings `env`, `env_kwargs`, `wrappers`, `encoder`, `num_envs`, `workers` and `eval_max_steps` can be given.
+    It is the run's `eval_env` if it has one, unless you give `env`, `env_kwargs` or `wrappers`. The other settings
+    that you can give are `eval_env`, `encoder`, `num_envs`, `workers` and `eval_max_steps`.
     """
     from surefoot.policy.agent import Agent, load_agent
     from surefoot.training.episodes import play
@@ -133,11 +138,14 @@ def evaluate(
     agent = run if isinstance(run, Agent) else getattr(run, "trained", None) if checkpoint == "best" else None
     if agent is None:
         agent = load_agent(Path(run), checkpoint, named, trust, "eval")  # type: ignore[arg-type]
-    agent.unnamed.refuse([name for name in trusting.ENVIRONMENT if name not in named])
     config = Config(**agent.config.given() | named)
-    source = Source(config.env, config.env_kwargs, config.wrappers)
+    apart = config.eval_env is not None and ("eval_env" in named or not named.keys() & trusting.ENVIRONMENT)
+    agent.unnamed.refuse([name for name in (["eval_env"] if apart else trusting.ENVIRONMENT) if name not in named])
+    source = Source(config.eval_env) if apart else Source(config.env, config.env_kwargs, config.wrappers)
     copies = min(episodes, config.num_envs if "num_envs" in named else config.eval_num_envs or config.num_envs)
-    with Fleet(source, copies, named.get("workers", "auto"), config.step_timeout, config.restarts) as fleet:
+    workers = config.workers if "workers" in named or config.workers == 0 else "auto"
+    guards = (None, 0) if workers == 0 or source.is_instance else (config.step_timeout, config.restarts)
+    with Fleet(source, copies, workers, *guards) as fleet:
         require_same_spaces(agent.facts, fleet.facts, "the environment")
         fleet.start_workers(copies)
         rng = generator(seed, Stream.EVAL_COMMAND)

@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM: stop at once, but never in the middle of saving."""
+"""Ctrl-C, SIGTERM and a closed terminal: stop at once, but never in the middle of saving."""
 
 import contextlib
 import signal
@@ -8,7 +8,7 @@ from typing import Any, Self
 
 
 class Interrupts:
-    """While open, SIGINT raises KeyboardInterrupt and SIGTERM raises SystemExit, except where they are held back."""
+    """While open, SIGINT raises KeyboardInterrupt and SIGTERM or SIGHUP SystemExit, unless they are held back."""
 
     def __init__(self) -> None:
         self._received: int | None = None
@@ -17,7 +17,10 @@ class Interrupts:
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
-            self._previous = {number: signal.signal(number, self._handle) for number in (signal.SIGINT, signal.SIGTERM)}
+            numbers = [signal.SIGINT, signal.SIGTERM]
+            if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:  # nohup ignores it
+                numbers.append(signal.SIGHUP)
+            self._previous = {number: signal.signal(number, self._handle) for number in numbers}
         return self
 
     def __exit__(self, *_: Any) -> None:

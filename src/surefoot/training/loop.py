@@ -10,6 +10,7 @@ import numpy as np
 
 from surefoot.config.settings import Config
 from surefoot.envs.batch import Batch
+from surefoot.training.budget import share_spent
 from surefoot.training.collect import Collector, Episode
 from surefoot.training.evaluator import Evaluator, Record
 from surefoot.training.interrupts import Interrupts
@@ -55,6 +56,8 @@ class Loop:
     def run(self) -> str:
         """Train until something stops the run, and say what did."""
         config, journal = self.config, self.journal
+        if (former_best := journal.best_to_judge_again) is not None:
+            self._evaluate(former_best, journal.record, {})
         stopped_by = reason_to_stop(config, journal)
         while stopped_by is None:
             state, started = journal.state, time.monotonic()
@@ -67,7 +70,7 @@ class Loop:
 
             record = journal.record.with_episodes([e.total for e in episodes], [e.length for e in episodes])
             row = {"iteration": state.iterations, "steps": steps, **_episode_metrics(episodes), **metrics}
-            last = _spent(config, state.steps, state.iterations, journal.seconds) and config.eval_every != 0
+            last = share_spent(config, state.steps, state.iterations, journal.seconds) == 1 and config.eval_every != 0
             if last or self.evaluator.is_due(record, steps):
                 record, row = self._evaluate(state, record, row)
             row |= {"collect_seconds": collected - started, "update_seconds": learned - collected}
@@ -98,12 +101,8 @@ def reason_to_stop(config: Config, journal: Journal) -> str | None:
     confirmed = journal.record.confirmed
     if config.target is not None and confirmed is not None and confirmed >= config.target:
         return "target"
-    return "budget" if _spent(config, journal.state.steps, journal.state.iterations, journal.seconds) else None
-
-
-def _spent(config: Config, steps: int, iterations: int, seconds: float) -> bool:
-    used = ((steps, config.steps), (iterations, config.iterations), (seconds / 60, config.minutes))
-    return iterations > 0 and any(budget is not None and amount >= budget for amount, budget in used)
+    spent = share_spent(config, journal.state.steps, journal.state.iterations, journal.seconds)
+    return "budget" if spent == 1 else None
 
 
 def _episode_metrics(episodes: list[Episode]) -> Metrics:

@@ -5,6 +5,7 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
+import gymnasium as gym
 import jax
 import numpy as np
 
@@ -14,6 +15,7 @@ from surefoot.envs.batch import Batch
 from surefoot.envs.envpool import EnvPoolBatch
 from surefoot.envs.probe import Facts
 from surefoot.errors import RunError
+from surefoot.learning.schedules import schedule
 from surefoot.machine import prepare_jax, usable_cores
 from surefoot.policy.agent import Agent
 from surefoot.policy.network import Network
@@ -26,19 +28,20 @@ from surefoot.training.evaluator import Evaluator
 from surefoot.training.interrupts import Interrupts
 from surefoot.training.journal import Journal
 from surefoot.training.learner import Learner
-from surefoot.training.loop import Loop
+from surefoot.training.loop import Loop, reason_to_stop
 from surefoot.training.setup import Setup
 
 
-def run_session(setup: Setup, writer: RunWriter, latest: Checkpoint | None = None) -> Run:
+def run_session(setup: Setup, writer: RunWriter, latest: Checkpoint | None = None, resumed: bool = False) -> Run:
     """Train into the open run folder, from the start or from the `latest` checkpoint."""
     config, facts, view = setup.config, setup.facts, setup.view
     prepare_jax()
     network = Network.create(config, facts)
     learner = Learner(config, network)
     journal = Journal(writer, config, facts, learner.initial_state(), setup.started)
-    if latest is not None:
+    if resumed:
         journal.restore(latest)
+        _warn_of_idling(journal, setup)
     iterations = journal.state.iterations
     training = setup.training or _envpool(config, facts, config.num_envs, Stream.ENVIRONMENTS, iterations)
     rehearses = config.backend == "envpool" and config.target is not None and config.eval_env is None
@@ -57,15 +60,18 @@ def run_session(setup: Setup, writer: RunWriter, latest: Checkpoint | None = Non
                 journal.save()
             returns = evaluator.score(journal.best, journal.state.steps) if config.score_episodes else np.empty(0)
         except BaseException:
-            view.close()
             with contextlib.suppress(KeyboardInterrupt, SystemExit), interrupts.held():
-                _save_after_failure(journal, setup)
+                view.close()
+                if journal.state.iterations:
+                    _save_after_failure(journal, setup)
+                elif not resumed:
+                    writer.abandon()
             raise
     if evaluator.cut:
         view.say(f"{evaluator.cut} evaluation episodes were cut at eval_max_steps={config.eval_max_steps:,}.")
     threshold = facts.reward_threshold if config.target is None and config.eval_env is None else config.target
     view.say(_verdict(journal.finish(returns, stopped_by, threshold), writer.shown_path))
-    return Run(writer.shown_path, Agent(config, dataclasses.replace(facts), journal.best))
+    return Run(writer.shown_path, Agent(Config(**journal.settings), dataclasses.replace(facts), journal.best))
 
 
 def _envpool(config: Config, facts: Facts, copies: int, stream: Stream, iteration: int) -> Batch:
@@ -73,23 +79,43 @@ def _envpool(config: Config, facts: Facts, copies: int, stream: Stream, iteratio
     return EnvPoolBatch(config.env, facts, seeds, threads=min(usable_cores(), copies))
 
 
+def _warn_of_idling(journal: Journal, setup: Setup) -> None:
+    """Say so if resuming is not going to teach the agent anything."""
+    config = setup.config
+    if reason_to_stop(config, journal):
+        setup.view.say("The run has reached its end. To train it further, give a larger budget, as in --steps N.")
+    elif schedule(config.learning_rate_schedule, journal.state.progress, config.schedule_end) == 0:
+        setup.view.alert(
+            "The learning rate's schedule has ended at 0 and never rewinds, so nothing more is learned. Resume with"
+            " --schedule-end 0.1, or with --learning-rate-schedule constant."
+        )
+
+
 def _save_after_failure(journal: Journal, setup: Setup) -> None:
-    """The error that ended the run is the one to report, so one in saving is only shown."""
-    if journal.state.iterations == 0:
-        journal.writer.abandon()
-        return
+    """The error that ended the run is the one to report, so one in saving is only mentioned."""
     try:
         journal.save()
+        saved = f"Saved at step {journal.state.steps:,}."
     except RunError as error:
-        setup.view.say(str(error))
-    else:
-        how = resume_command(journal.writer.shown_path, setup.config)
-        setup.view.say(f"Saved at step {journal.state.steps:,}. To go on:\n  {how}")
+        kept = "There is no earlier checkpoint"
+        if journal.saved_steps is not None:
+            kept = f"The checkpoint of step {journal.saved_steps:,} is intact"
+        saved = f"Step {journal.state.steps:,} could not be saved ({error.__cause__}). {kept}."
+    setup.view.alert(f"{saved} To go on:\n  {_resume_command(journal.writer.shown_path, setup)}")
 
 
-def resume_command(folder: Path, config: Config) -> str:
-    """What the user types to resume this run."""
-    return Unnamed.find(plain(config.given()), (), False, "resume", folder).remedies()[0]
+def _resume_command(folder: Path, setup: Setup) -> str:
+    """What the user types to resume this run: a shell command, unless it takes something from their program."""
+    config = setup.config
+    remedies = Unnamed.find(plain(config.given()), (), False, "resume", folder).remedies()
+    if setup.callback is not None:
+        return f"{remedies[-1].removesuffix(')')}, callback=...)"
+    return remedies[-1] if any(map(_registered_by_program, (config.env, config.eval_env))) else remedies[0]
+
+
+def _registered_by_program(env: Any) -> bool:
+    spec = gym.registry.get(env) if isinstance(env, str) else None
+    return spec is not None and not str(spec.entry_point).startswith(("gymnasium.", "surefoot."))
 
 
 def _verdict(summary: dict[str, Any], folder: Path) -> str:

@@ -1,10 +1,14 @@
 """What the user sees of a run: a live panel in a terminal or notebook, and plain lines anywhere else."""
 
+import contextlib
+import os
 import sys
 import time
 from typing import Any
 
 from surefoot.config.settings import Config
+from surefoot.errors import printable
+from surefoot.training.budget import share_spent
 
 _BARS = "▁▂▃▄▅▆▇█"
 _HEALTH = {
@@ -32,10 +36,18 @@ def duration(seconds: float) -> str:
 
 
 class View:
-    """Shows nothing, and is the base of the views that show something."""
+    """Shows only alerts, and is the base of the views that show more. A lost terminal or pipe never ends a run."""
 
     def say(self, message: str) -> None:
         """Show a line that stays."""
+
+    def alert(self, message: str) -> None:
+        """Show a line that stays, even to a user who asked for quiet."""
+        with contextlib.suppress(OSError):
+            self._print(printable(message))
+
+    def _print(self, text: str) -> None:
+        print(text, file=sys.stderr, flush=True)
 
     def start(self, config: Config) -> None:
         """The run has its settings."""
@@ -51,43 +63,41 @@ class PlainView(View):
     """A line every few seconds, on standard error."""
 
     interval = 5.0
+    _pending = False  # the latest row has not been drawn
 
     def say(self, message: str) -> None:
-        print(message, file=sys.stderr, flush=True)
+        self.alert(message)
 
     def start(self, config: Config) -> None:
         self._config = config
         self._first: dict[str, Any] = {}
         self._latest: dict[str, Any] = {}
         self._returns: list[float] = []
-        self._shown_at, self._pending = 0.0, False
+        self._shown_at = float("-inf")
 
     def show(self, row: dict[str, Any], recent_returns: list[float]) -> None:
         self._first = self._first or row
         self._latest |= row
         if recent_returns:
             self._returns.append(sum(recent_returns) / len(recent_returns))
-        self._pending = time.monotonic() - self._shown_at < self.interval
-        if not self._pending:
-            self._shown_at = time.monotonic()
-            self._draw()
+        self._pending = True
+        if time.monotonic() - self._shown_at >= self.interval:
+            self._refresh()
 
     def close(self) -> None:
-        if getattr(self, "_pending", False):
-            self._pending = False
+        if self._pending:
+            self._refresh()
+
+    def _refresh(self) -> None:
+        self._shown_at, self._pending = time.monotonic(), False
+        with contextlib.suppress(OSError):
             self._draw()
 
     def _draw(self) -> None:
         self.say(" | ".join(filter(None, [self._pace(), self._scores(), self._health()])))
 
     def _share(self, row: dict[str, Any]) -> float:
-        config = self._config
-        used = (
-            (row["steps"], config.steps),
-            (row["iteration"], config.iterations),
-            (row["seconds"] / 60, config.minutes),
-        )
-        return min(1.0, max(amount / budget for amount, budget in used if budget))
+        return share_spent(self._config, row["steps"], row["iteration"], row["seconds"])
 
     def _pace(self) -> str:
         first, row = self._first, self._latest
@@ -118,12 +128,13 @@ class LiveView(PlainView):
         self._console = Console(stderr=True, highlight=False, markup=False, emoji=False)
         self._live = Live(console=self._console, auto_refresh=False, redirect_stdout=sys.stdout.isatty())
 
-    def say(self, message: str) -> None:
-        self._console.print(message, soft_wrap=True)
+    def _print(self, text: str) -> None:
+        self._console.print(text, soft_wrap=True)
 
     def close(self) -> None:
         super().close()
-        self._live.stop()
+        with contextlib.suppress(OSError):
+            self._live.stop()
 
     def _draw(self) -> None:
         from rich.console import Group
@@ -145,8 +156,8 @@ class NotebookView(PlainView):
     interval = 0.5
     _handle: Any = None
 
-    def say(self, message: str) -> None:
-        print(message, flush=True)
+    def _print(self, text: str) -> None:
+        print(text, flush=True)
 
     def _draw(self) -> None:
         from IPython.display import Pretty, display
@@ -164,4 +175,4 @@ def choose_view(quiet: bool) -> View:
         return View()
     if "IPython" in sys.modules and hasattr(sys.modules["IPython"].get_ipython(), "kernel"):
         return NotebookView()
-    return LiveView() if sys.stderr.isatty() else PlainView()
+    return LiveView() if sys.stderr.isatty() and os.environ.get("TERM") not in ("dumb", "unknown") else PlainView()
