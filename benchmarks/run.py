@@ -177,9 +177,8 @@ def scarce(bench):
         steps = _steps_to_reach(bench, seed, 475)
         trained = bench.train("waiting", num_envs=4, seed=seed, steps=steps, **UNSCORED)
         seconds.append(trained.seconds)
-        note(
-            f"waiting, seed {seed}: {steps} steps, {trained.seconds:.1f} s, {fresh_score(trained.run.agent, 'CartPole-v1')}"
-        )
+        score = fresh_score(trained.run.agent, "CartPole-v1")
+        note(f"waiting, seed {seed}: {steps} steps, {trained.seconds:.1f} s, {score:.1f}")
     story = f"**{median(seconds):.1f} s** ({listed(seconds)})"
     row(
         "four copies that wait 5 ms: a policy that scores 475", story, f"SB3 {peer}", f"{theirs / median(seconds):.1f}×"

@@ -29,16 +29,16 @@ class Collector:
     def __init__(self, batch: Batch, network: Network, config: Config, iteration: int = 0) -> None:
         self.batch, self._config = batch, config
         self._player = Player(network, batch.size)
-        self._seeds = draw_seeds(generator(config.seed, Stream.ENVIRONMENTS, iteration), batch.size)
+        self._seeder = generator(config.seed, Stream.ENVIRONMENTS, iteration)
+        self._seeds = draw_seeds(self._seeder, batch.size)  # for each copy's next reset
         self._needs_reset = np.ones(batch.size, bool)
         self._first = np.zeros(batch.size, bool)
         self._returns = np.zeros(batch.size)
 
-    def abandon(self, copies: np.ndarray, iteration: int) -> None:
-        """Give up the episodes of these copies, which evaluation has used, and seed them anew."""
+    def abandon(self, copies: np.ndarray) -> None:
+        """Give up the episodes of these copies, which broke or were lent to evaluation, and seed them anew."""
         self._needs_reset[copies] = True
-        fresh = draw_seeds(generator(self._config.seed, Stream.ENVIRONMENTS, iteration), self.batch.size)
-        self._seeds[copies] = fresh[copies]
+        self._seeds[copies] = draw_seeds(self._seeder, len(copies))
 
     def collect(self, policy: Policy, iteration: int, steps: int, limit: float) -> tuple[Rollout, list[Episode], int]:
         """A rollout, the episodes that ended in it, and the run's steps after it, from `steps` up to `limit`."""
@@ -88,18 +88,16 @@ class Collector:
         if started.any():
             self._returns[started], self._seeds[started] = 0, NO_SEED
             self._first[started], self._needs_reset[started] = True, False
-        if (lost := buffers.command == LOST).any():  # a new copy has no random stream of its own yet
-            rng = generator(self._config.seed, Stream.ENVIRONMENTS, int(self.batch.episode_steps.sum()) + 2**32)
-            self._seeds[lost] = draw_seeds(rng, len(lost))[lost]
-        self._needs_reset |= buffers.terminated | buffers.truncated | lost
+        if LOST in buffers.command:
+            self.abandon(np.flatnonzero(buffers.command == LOST))
+        self._needs_reset |= buffers.terminated | buffers.truncated
         return stepped, dict(infos)
 
     def _endings(self, rollout: Rollout, row: int, steps: int, infos: dict[int, dict[str, float]]) -> list[Episode]:
         """The episodes that ended in this row. Those that broke in it are struck from the rollout."""
-        ended = rollout.terminated | rollout.truncated if LOST in self.batch.buffers.command else None
-        if ended is not None:
-            for copy in np.flatnonzero(self.batch.buffers.command == LOST):
-                rollout.valid[np.flatnonzero(ended[:, copy]).max(initial=-1) + 1 :, copy] = False
+        for copy in (self.batch.buffers.command == LOST).nonzero()[0]:
+            ends = np.flatnonzero(rollout.terminated[:, copy] | rollout.truncated[:, copy])
+            rollout.valid[ends.max(initial=-1) + 1 :, copy] = False
         return [
             Episode(steps, copy, float(self._returns[copy]), int(self.batch.episode_steps[copy]), infos.get(copy, {}))
             for copy in (rollout.terminated[row] | rollout.truncated[row]).nonzero()[0].tolist()

@@ -16,6 +16,7 @@ class Played(NamedTuple):
     lengths: np.ndarray
     cut: int  # episodes that reached the limit on steps before they ended
     advances: int
+    touched: np.ndarray  # the copies that are no longer where they were
 
 
 def play(
@@ -37,6 +38,7 @@ def play(
     episode, totals = np.full(batch.size, -1), np.zeros(batch.size)
     commands = np.full(batch.size, IDLE, np.int8)
     free, cut, advances = list(range(batch.size)), 0, 0
+    touched = np.zeros(batch.size, bool)
     while True:
         for copy in free:
             commands[copy], totals[copy] = RESET if waiting else IDLE, 0
@@ -44,10 +46,11 @@ def play(
                 episode[copy] = waiting.pop()
                 buffers.seed[copy] = seeds[episode[copy]]
         if not commands.any():
-            return Played(returns, lengths, cut, advances)
+            return Played(returns, lengths, cut, advances, touched)
         buffers.command[:] = commands
         batch.advance()
         advances += 1
+        touched |= buffers.command != IDLE
         stepped, started = buffers.command == STEP, buffers.command == RESET
         totals += buffers.reward
         ended = buffers.terminated | buffers.truncated

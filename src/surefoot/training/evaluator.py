@@ -57,7 +57,7 @@ class Evaluator:
     def __init__(self, config: Config, network: Network, batch: Batch, rehearsal: Batch | None = None) -> None:
         self._config, self._network, self._batch, self._rehearsal = config, network, batch, rehearsal
         self._cost = 0.0
-        self.copies_used = 0  # by the latest evaluation; they are the first of the batch
+        self.touched = np.zeros(batch.size, bool)  # the copies that the latest evaluation used
         self.cut = 0  # episodes that reached eval_max_steps
 
     def is_due(self, record: Record, steps: int) -> bool:
@@ -75,7 +75,7 @@ class Evaluator:
 
     def evaluate(self, record: Record, policy: Policy, steps: int) -> tuple[Record, Evaluation]:
         """Play `eval_episodes`, and if they reach the target, as many more as it takes to confirm or to doubt it."""
-        config, self._cost, self.copies_used = self._config, 0.0, 0
+        config, self._cost, self.touched[:] = self._config, 0.0, False
         rng = generator(config.seed, Stream.EVALUATION, record.evaluations)
         returns = self._play(self._batch, policy, draw_seeds(rng, config.eval_episodes)).returns
         confirmed = False
@@ -120,8 +120,9 @@ class Evaluator:
     def _play(self, batch: Batch, policy: Policy, seeds: np.ndarray) -> Played:
         played = play(batch, self._network, policy, seeds, self._config.eval_max_steps)
         self._cost += self._price(played.lengths.sum(), played.advances)
-        self.copies_used = max(self.copies_used, min(len(seeds), batch.size))
-        self.cut += played.cut
+        if batch is self._batch:
+            self.touched |= played.touched
+            self.cut += played.cut
         return played
 
     def _price(self, steps: float, advances: float) -> float:

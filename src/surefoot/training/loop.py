@@ -90,7 +90,7 @@ class Loop:
     def _evaluate(self, state: State, record: Record, row: Metrics) -> tuple[Record, Metrics]:
         record, evaluation = self.evaluator.evaluate(record, state.policy, state.steps)
         if self.config.eval_num_envs == 0:
-            self.collector.abandon(np.arange(self.evaluator.copies_used), state.iterations)
+            self.collector.abandon(np.flatnonzero(self.evaluator.touched))
         with self.interrupts.held():
             self.journal.offer(state, evaluation)
         return record, row | {"eval_return": float(evaluation.returns.mean()), "eval_episodes": len(evaluation.returns)}

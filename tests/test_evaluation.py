@@ -1,0 +1,116 @@
+"""When a run looks at its policy, what counts as reaching the target, and where the score comes from."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from helpers import TINY
+
+import surefoot
+from surefoot.training import evidence
+
+
+class Lottery(gym.Env):
+    """Five steps, of which the last pays 1, or `loss` with a chance of `risk`, whatever the policy does."""
+
+    observation_space = gym.spaces.Box(-1, 1, (4,))
+    action_space = gym.spaces.Discrete(2)
+
+    def __init__(self, risk=0.0, loss=-50.0, log=None):
+        self.risk, self.loss, self.log = risk, loss, {"seeds": [], "steps": 0} if log is None else log
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.log["seeds"].append(seed)
+        self.time = 0
+        return np.zeros(4, np.float32), {}
+
+    def step(self, action):
+        self.time += 1
+        self.log["steps"] += 1
+        prize = self.loss if self.np_random.random() < self.risk else 1.0
+        return np.zeros(4, np.float32), prize * (self.time == 5), self.time == 5, False, {}
+
+
+def train(env, **settings):
+    return surefoot.train(env, quiet=True, **TINY | settings)
+
+
+def test_the_bound_is_the_one_worked_by_hand():
+    returns = np.array([8.0, 12.0] * 8)  # mean 10, variance 4
+    assert evidence.lower_bound(returns, np.inf) == pytest.approx(10 - 2.5 * np.sqrt(4 * (1 / 16 + 1 / 100)))
+    with_failure = 10 - 17 / 17 - 2.5 * np.sqrt((4 + 17**2 / 17) * (1 / 16 + 1 / 100))
+    assert evidence.lower_bound(returns, -7) == pytest.approx(with_failure)
+
+
+def test_a_thin_margin_takes_more_episodes_and_none_is_never_enough():
+    returns = np.array([8.0, 12.0] * 4)
+    needed = [evidence.episodes_needed(returns, 0, target, least=16) for target in (0, 8.5, 9, 10)]
+    assert needed[0] == 16 < needed[1] < needed[2]
+    assert needed[3] is None
+
+
+def test_the_best_possible_score_can_be_confirmed():
+    assert evidence.episodes_needed(np.full(8, 500.0), 20, 500, least=16) == evidence.MOST_EPISODES
+
+
+def test_a_confirmed_target_is_reached_on_fresh_episodes():
+    """Policies that score 315 but sometimes fall, at every rate: few of those that pass then miss 300."""
+    rng, outcomes = np.random.default_rng(0), []
+    for risk in rng.uniform(0, 0.2, 1500):
+        episodes = np.where(rng.random(400) < risk, rng.uniform(-100, 200, 400), rng.normal(315, 2, 400))
+        count = 8
+        while (needed := evidence.episodes_needed(episodes[:count], 0, 300, least=16)) not in (None, count):
+            count = needed
+        if needed:
+            outcomes.append(episodes[-100:].mean() >= 300)
+    assert len(outcomes) > 50
+    assert np.mean(outcomes) > 0.97
+
+
+def test_a_lucky_evaluation_does_not_stop_the_run():
+    run = train(lambda: Lottery(risk=0.05), target=0.5, steps=1500, eval_every=64)  # the true mean is -1.55
+    assert any(row.get("eval_episodes", 0) > 8 for row in run.metrics), "no first look was lucky"
+    assert (run.summary["stopped_by"], run.solved, run.steps) == ("budget", False, 1500)
+
+
+def test_a_true_target_stops_the_run():
+    run = train(Lottery, target=0.5, steps=100_000)
+    assert (run.summary["stopped_by"], run.solved, run.score) == ("target", True, 1.0)
+    assert run.metrics[-1]["eval_episodes"] >= 16
+    assert run.steps < 1000
+
+
+def test_evaluation_is_a_small_share_and_is_not_in_the_budget():
+    training, evaluation = {"seeds": [], "steps": 0}, {"seeds": [], "steps": 0}
+    run = train(lambda: Lottery(log=training), eval_env=lambda: Lottery(log=evaluation), steps=6000, score_episodes=0)
+    assert training["steps"] == run.steps == 6000
+    assert 0.02 * 6000 < evaluation["steps"] < 0.12 * 6000
+
+
+def test_the_score_has_seeds_of_its_own():
+    log = {"seeds": [], "steps": 0}
+    run = train(lambda: Lottery(log=log), steps=256, eval_every=100, eval_episodes=3, score_episodes=7)
+    seeds = [seed for seed in log["seeds"] if seed is not None]
+    assert len(seeds) == len(set(seeds))
+    assert run.summary["score_episodes"] == 7
+    assert {row["eval_episodes"] for row in run.metrics if "eval_episodes" in row} == {3}
+
+
+def test_the_best_checkpoint_has_the_best_evaluation_mean():
+    run = train(lambda: Lottery(risk=0.5), steps=1000, eval_every=100, eval_episodes=30)
+    looks = {row["steps"]: row["eval_return"] for row in run.metrics if "eval_return" in row}
+    assert len(set(looks.values())) > 3
+    assert looks[run.summary["best_steps"]] == max(looks.values())
+
+
+def test_the_score_is_that_of_eval_env():
+    run = train(Lottery, eval_env=lambda: Lottery(risk=1, loss=-3), iterations=1)
+    assert (run.score, run.metrics[0]["eval_return"], run.metrics[0]["return"]) == (-3, -3, 1)
+
+
+def test_evaluation_can_be_turned_off():
+    run = train(Lottery, steps=1000, eval_every=0)
+    assert not any("eval_return" in row for row in run.metrics)
+    assert run.score == 1
+    with pytest.raises(surefoot.SurefootError, match="A target needs evaluation"):
+        train(Lottery, target=1, eval_every=0)
