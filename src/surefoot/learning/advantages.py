@@ -47,8 +47,9 @@ def episode_return(
     rewards: Any, values: Any, terminated: Any, truncated: Any, gamma: Any, valid: Any = True
 ) -> jax.Array:
     """The discounted return of the whole episode at each of its steps, less that step's value (Williams, 1992)."""
-    values, valid = jnp.asarray(values, float), jnp.broadcast_to(jnp.asarray(valid, bool), jnp.shape(rewards))
+    values = jnp.asarray(values, float)
     to_go = reward_to_go(rewards, values, terminated, truncated, gamma, valid) + values[:-1]
+    valid = jnp.broadcast_to(jnp.asarray(valid, bool), to_go.shape)
     ended = jnp.logical_or(jnp.asarray(terminated), jnp.asarray(truncated)) & valid
     episode = jnp.cumsum(ended, axis=0) - ended
     latest = jax.lax.cummax(jnp.where(valid, episode, -1), axis=0)
@@ -59,13 +60,15 @@ def episode_return(
 
 def _accumulate(terms: Any, decay: Any, valid: Any, reverse: bool) -> jax.Array:
     """xₜ = termₜ + decayₜ × the x of the nearest valid row before it, or with `reverse`, after it."""
+    rows = (jnp.where(valid, terms, 0), jnp.where(valid, decay, jnp.ones_like(terms)))
+    return jnp.where(valid, jax.lax.scan(_add_row, jnp.zeros_like(terms[0]), rows, reverse=reverse)[1], 0)
 
-    def step(total: Any, row: Any) -> tuple[Any, Any]:
-        total = row[0] + row[1] * total
-        return total, total
 
-    rows = (jnp.where(valid, terms, 0), jnp.where(valid, decay, 1))
-    return jnp.where(valid, jax.lax.scan(step, jnp.zeros_like(terms[0]), rows, reverse=reverse)[1], 0)
+def _add_row(total: Any, row: tuple[Any, Any]) -> tuple[Any, Any]:
+    """Not a closure, which JAX would compile again at every call from outside `jit`."""
+    term, decay = row
+    total = term + decay * total
+    return total, total
 
 
 def standardize(advantages: Any, valid: Any, axis: int | None = None) -> jax.Array:

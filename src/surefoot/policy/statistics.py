@@ -18,12 +18,19 @@ class Moments(NamedTuple):
 
     @classmethod
     def of(cls, values: Any, valid: Any, axis: Any = None) -> Self:
-        """The moments of `values` where `valid`, over `axis`."""
+        """The moments of `values` where `valid`, over `axis`.
+
+        A second pass corrects the rounding error of the first mean, which would give a constant a deviation.
+        """
         xp = values.__array_namespace__()
-        count = valid.sum(axis).astype(values.dtype)
-        mean = xp.where(valid, values, 0).sum(axis) / xp.maximum(count, 1)
-        offset = xp.where(valid, values - (mean if axis is None else xp.expand_dims(mean, axis)), 0)
-        return cls(count, mean, (offset * offset).sum(axis) / xp.maximum(count, 1))
+        count = valid.sum(axis, keepdims=True).astype(values.dtype)
+
+        def average(array: Any) -> Any:
+            return xp.where(valid, array, 0).sum(axis, keepdims=True) / xp.maximum(count, 1)
+
+        mean = average(values)
+        mean = mean + average(values - mean)
+        return cls(*(moment.squeeze(axis) for moment in (count, mean, average((values - mean) ** 2))))
 
     def merge(self, other: Self) -> Self:
         """The moments of both sets of samples together (Chan, Golub and LeVeque's pairwise update)."""
