@@ -11,12 +11,15 @@ import gymnasium
 if TYPE_CHECKING:
     from surefoot.config.presets import presets as presets
     from surefoot.config.settings import Config as Config
+    from surefoot.envs.check import check as check
     from surefoot.errors import SurefootError as SurefootError
+    from surefoot.insight.explain import explain as explain
     from surefoot.learning import advantages as advantages
     from surefoot.learning import objectives as objectives
     from surefoot.policy.agent import Agent as Agent
     from surefoot.policy.agent import load as load
     from surefoot.runs.folder import Run as Run
+    from surefoot.studies.compare import compare as compare
     from surefoot.training.api import evaluate as evaluate
     from surefoot.training.api import resume as resume
     from surefoot.training.api import train as train
@@ -30,7 +33,10 @@ _HOMES = {
     "Iteration": "training.loop",
     "Run": "runs.folder",
     "SurefootError": "errors",
+    "compare": "studies.compare",
+    "check": "envs.check",
     "evaluate": "training.api",
+    "explain": "insight.explain",
     "load": "policy.agent",
     "presets": "config.presets",
     "resume": "training.api",

@@ -7,10 +7,13 @@ import importlib.util
 import inspect
 import os
 import sys
+import traceback
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any
+
+import cloudpickle
 
 from surefoot.errors import ConfigError, did_you_mean
 
@@ -25,6 +28,11 @@ def placeholder(target: object) -> str:
 def is_placeholder(reference: str) -> bool:
     """Whether `reference` only describes an object, such as a lambda, that cannot be imported."""
     return reference.startswith("<object ")
+
+
+def is_local(reference: str) -> bool:
+    """Whether `reference` names a module that means something only in this process."""
+    return reference.startswith(("__main__:", _FILE_MODULE_PREFIX))
 
 
 def describe(target: object) -> str:
@@ -53,8 +61,12 @@ def import_home(home: str) -> ModuleType:
     except ConfigError:
         raise
     except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [frame for frame in frames if frame.name == "<module>"]
+        where = f" (line {lines[0].lineno} of {lines[0].filename})" if lines else ""
         raise ConfigError(
-            f"Cannot import {home!r}: {type(error).__name__}: {error}. Check the name, and that Python can import it."
+            f"Cannot import {home!r}: {type(error).__name__}: {error}{where}. Check the name, and that Python can"
+            " import it."
         ) from error
 
 
@@ -73,6 +85,7 @@ def _import_file(path: Path) -> ModuleType:
     except BaseException:
         del sys.modules[name]
         raise
+    cloudpickle.register_pickle_by_value(module)  # no other process could import it by this name
     return module
 
 

@@ -13,6 +13,9 @@ COMMANDS = {
     "train": "Train a policy on an environment.",
     "resume": "Go on with a run from its latest checkpoint.",
     "eval": "Score a run's agent on fresh episodes.",
+    "compare": "Compare algorithms, presets or settings over several seeds.",
+    "explain": "Write a page that teaches how PPO works.",
+    "check": "Try an environment, and report what would break or slow its training.",
     "presets": "List the presets, or print one.",
 }
 

@@ -1,5 +1,6 @@
 """Actions of any space, as two flat arrays: `continuous` numbers, where ±1 are the bounds, and discrete `choices`."""
 
+import itertools
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -10,7 +11,9 @@ from gymnasium import spaces
 from surefoot.envs.spaces import Address, Leaf, builder, categories, label, leaves, pick
 from surefoot.errors import EnvError
 
-_UNBOUNDED = 1e18  # environments often write the largest value of their type where they mean infinity
+# Environments often write the largest value of their type where they mean infinity, and for integers Gymnasium does.
+_UNBOUNDED_FLOAT = 1e18
+_UNBOUNDED_INTEGER = 2**31 - 1
 
 
 class ActionLayout:
@@ -53,12 +56,15 @@ class ActionLayout:
     def flatten_mask(self, mask: Any, count: int = 1) -> np.ndarray:
         """Masks as booleans, [count, options]: the options of every choice, one choice after another.
 
-        `mask` is already so, or is nested like the action, as Gymnasium's `space.sample(mask)` takes it.
+        `mask` is already so, or is nested like the action, as Gymnasium's `space.sample(mask)` takes it. A batch
+        has a first axis in each array, or is a sequence of such masks, as `envs.call("action_masks")` gives.
         """
+        if count > 1 and _one_for_each(mask, count):
+            return np.concatenate([self.flatten_mask(single) for single in mask])
         try:
-            nested = isinstance(mask, Mapping) or (isinstance(mask, tuple) and isinstance(self.space, spaces.Tuple))
+            nested = isinstance(mask, Mapping) or (isinstance(self.space, spaces.Tuple) and _has_parts(mask, count))
             flat = None if nested else _joined(mask, count)
-            if flat is None or flat.shape[1] != self._first_options[-1]:
+            if flat is None or (isinstance(self.space, spaces.MultiBinary) and flat.shape[1] == len(self.sizes)):
                 parts = [_leaf_mask(leaf, pick(mask, address), count) for address, leaf, _, _ in self._discrete]
                 flat = np.concatenate(parts, axis=1)
             return flat.reshape(count, self._first_options[-1])
@@ -67,6 +73,13 @@ class ActionLayout:
                 f"The action mask {mask!r:.100} does not fit {self.space}. Give one flag for each of its"
                 f" {self._first_options[-1]} discrete options, flat or nested like the action."
             ) from error
+
+    def best_options(self, scores: np.ndarray) -> np.ndarray:
+        """For each choice, the first of its options with the highest score. `scores` is laid out as a mask is."""
+        choices = np.empty((len(scores), len(self.sizes)), np.int32)
+        for choice, (start, end) in enumerate(itertools.pairwise(self._first_options)):
+            choices[:, choice] = scores[:, start:end].argmax(axis=1)
+        return choices
 
     def mask_fault(self, mask: np.ndarray) -> tuple[int, str] | None:
         """The first row of `mask` that leaves some choice no option, and what is wrong with it."""
@@ -81,22 +94,45 @@ class ActionLayout:
 def _range(box: spaces.Box) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The center and radius that map ±1 to the bounds, and where both bounds exist. Elsewhere the radius is 1."""
     low, high = box.low.astype(np.float64), box.high.astype(np.float64)
-    finite = (low > -_UNBOUNDED) & (high < _UNBOUNDED)
-    half_step = 0.0 if np.dtype(box.dtype).kind == "f" else 0.5  # gives the two end integers their fair share
+    whole = np.dtype(box.dtype).kind != "f"
+    unbounded = _UNBOUNDED_INTEGER if whole else _UNBOUNDED_FLOAT
+    finite = (low > -unbounded) & (high < unbounded)
+    half_step = 0.5 if whole else 0.0  # gives the two end integers their fair share
     start, end = np.where(finite, low, 0), np.where(finite, high, 0)
     center = np.where(finite, (start + end) / 2, np.clip(0, low, high))
     return center, np.where(finite, (end - start) / 2 + half_step, 1), finite
 
 
+def _one_for_each(mask: Any, count: int) -> bool:
+    """Whether `mask` is a sequence of `count` masks, and not one mask whose parts each have a batch axis."""
+    if isinstance(mask, np.ndarray):
+        return mask.dtype == object and mask.shape == (count,)
+    return isinstance(mask, list | tuple) and len(mask) == count and not _has_batch_axis(mask, count)
+
+
+def _has_batch_axis(mask: Any, count: int) -> bool:
+    if isinstance(mask, Mapping | tuple):
+        parts = mask.values() if isinstance(mask, Mapping) else mask
+        return any(_has_batch_axis(part, count) for part in parts)
+    return isinstance(mask, np.ndarray) and mask.ndim > 1 and len(mask) == count
+
+
+def _has_parts(mask: Any, count: int) -> bool:
+    return (isinstance(mask, tuple) or (isinstance(mask, list) and count == 1)) and not np.isscalar(mask[0])
+
+
 def _joined(mask: Any, count: int) -> np.ndarray:
-    ragged = count == 1 and isinstance(mask, list) and not np.isscalar(mask[0])
-    if ragged or isinstance(mask, tuple):
+    if _has_parts(mask, count):
         return np.concatenate([_joined(part, count) for part in mask], axis=1)
+    if np.asarray(mask).dtype.kind not in "biuf":
+        raise TypeError(mask)
     return np.asarray(mask, bool).reshape(count, -1)
 
 
 def _leaf_mask(leaf: Leaf, mask: Any, count: int) -> np.ndarray:
     assert not isinstance(leaf, spaces.Box)
+    if count > 1 and _one_for_each(mask, count):  # how a vector environment's `info` holds what is not an array
+        return np.concatenate([_leaf_mask(leaf, single, 1) for single in mask])
     if mask is None:
         return np.ones((count, categories(leaf)[0].sum()), bool)
     if isinstance(leaf, spaces.MultiBinary) and np.size(mask) == count * math.prod(leaf.shape):

@@ -18,6 +18,7 @@ from surefoot.errors import EnvError
 # broke: forget it and reset).
 IDLE, STEP, RESET, LOST = range(4)
 NO_SEED = -1
+CHECK_HINT = " `surefoot check` helps to find such faults."
 
 EndInfo = list[tuple[int, dict[str, float]]]  # copies whose episode ended, each with the numbers in its `info`
 
@@ -25,10 +26,11 @@ EndInfo = list[tuple[int, dict[str, float]]]  # copies whose episode ended, each
 class Buffers:
     """The arrays that a batch reads and writes, one row a copy, laid out in one block of memory."""
 
-    def __init__(self, facts: Facts, size: int, memory: Any = None, rows: slice = slice(None)) -> None:
+    def __init__(self, facts: Facts, size: int, memory: Any = None, rows: slice | None = None) -> None:
+        """With `rows`, these are a worker's share of arrays that the parent has filled in and may be writing."""
         memory = bytearray(self.bytes_needed(facts, size)) if memory is None else memory
         arrays = {
-            name: np.ndarray((size, *shape), dtype, memory, offset)[rows]
+            name: np.ndarray((size, *shape), dtype, memory, offset)[rows or slice(None)]
             for name, shape, dtype, offset in _plan(facts, size)[0]
         }
         self.command, self.seed = arrays["command"], arrays["seed"]
@@ -36,6 +38,8 @@ class Buffers:
         self.reward, self.terminated, self.truncated = arrays["reward"], arrays["terminated"], arrays["truncated"]
         self.mask = arrays.get("mask")
         self.observation = {name: arrays[name] for name in facts.observations.arrays}
+        if rows is not None:
+            return
         self.seed[:] = NO_SEED
         if self.mask is not None:
             self.mask[:] = True
@@ -67,12 +71,13 @@ def _plan(facts: Facts, size: int) -> tuple[list[tuple[str, tuple[int, ...], Any
 
 
 class Batch(abc.ABC):
-    """Copies of one environment that advance together."""
+    """Copies of one environment that advance together. Messages call them by their `indices`."""
 
-    def __init__(self, facts: Facts, buffers: Buffers) -> None:
+    def __init__(self, facts: Facts, buffers: Buffers, indices: range | None = None) -> None:
         self.facts = facts
         self.buffers = buffers
         self.size = len(buffers.command)
+        self.indices = indices or range(self.size)
         self.episode_steps = np.zeros(self.size, np.int64)
 
     @abc.abstractmethod
@@ -99,22 +104,23 @@ class Batch(abc.ABC):
         if fault is not None:
             row, problem = fault
             raise EnvError(
-                f"Environment copy {row}, step {self.episode_steps[row]} of its episode: {problem}."
-                " Fix the environment; `surefoot check` helps to find such faults."
+                f"Environment copy {self.indices[row]}, step {self.episode_steps[row]} of its episode: {problem}."
+                f" Fix the environment.{CHECK_HINT}"
             )
         return ended
 
     def random_walk(self, seed: int) -> Iterator[None]:
         """Reset every copy, then take uniformly random allowed actions for ever, yielding after each advance."""
         buffers, rng = self.buffers, np.random.default_rng(seed)
-        edges = np.cumsum([0, *self.facts.actions.sizes])
+        actions = self.facts.actions
         buffers.command[:], buffers.seed[:] = RESET, seed + np.arange(self.size)
+        restart = np.ones(self.size, bool)
         while True:
             self.advance()
             yield
-            restart = buffers.terminated | buffers.truncated | (buffers.command == LOST)
+            restart &= buffers.command != RESET
+            restart |= buffers.terminated | buffers.truncated | (buffers.command == LOST)
             buffers.command[:], buffers.seed[:] = np.where(restart, RESET, STEP), NO_SEED
             buffers.continuous[:] = rng.uniform(-1, 1, buffers.continuous.shape)
-            lots = rng.uniform(1, 2, (self.size, edges[-1])) * (True if buffers.mask is None else buffers.mask)
-            for choice in range(len(edges) - 1):
-                buffers.choices[:, choice] = lots[:, edges[choice] : edges[choice + 1]].argmax(axis=1)
+            lots = rng.uniform(1, 2, (self.size, sum(actions.sizes)))
+            buffers.choices[:] = actions.best_options(lots if buffers.mask is None else lots * buffers.mask)

@@ -7,20 +7,21 @@ from typing import Any
 import numpy as np
 
 from surefoot.envs.batch import NO_SEED, RESET, STEP, Batch, Buffers, EndInfo
-from surefoot.envs.probe import OLD_API, Facts, read_mask
+from surefoot.envs.probe import MISSING_MASK, OLD_API, Facts, read_mask
 from surefoot.envs.source import user_traceback
 from surefoot.errors import EnvError, SurefootError
 
+_PLAIN_NUMBERS = (float, int, np.floating, np.integer)
+
 
 class Copies(Batch):
-    """A batch over plain `gymnasium.Env` objects. Messages call them by their `indices`."""
+    """A batch over plain `gymnasium.Env` objects."""
 
     def __init__(
         self, envs: Sequence[Any], facts: Facts, buffers: Buffers | None = None, indices: range | None = None
     ) -> None:
-        super().__init__(facts, buffers or Buffers(facts, len(envs)))
+        super().__init__(facts, buffers or Buffers(facts, len(envs)), indices)
         self.envs = envs
-        self.indices = indices or range(len(envs))
         self._views = facts.observations.views(self.buffers.observation)
 
     def _advance(self) -> EndInfo:
@@ -37,7 +38,7 @@ class Copies(Batch):
                     if len(result) != 5:
                         raise EnvError(OLD_API)
                     observation, reward, terminated, truncated, info = result
-                    rewards[row] = reward if isinstance(reward, float) else _scalar(reward)
+                    rewards[row] = reward if isinstance(reward, _PLAIN_NUMBERS) else _scalar(reward)
                     if over := terminated or truncated:
                         buffers.terminated[row], buffers.truncated[row] = bool(terminated), bool(truncated)
                         ended.append((row, info_numbers(info)))
@@ -50,7 +51,7 @@ class Copies(Batch):
                 if buffers.mask is not None and not over:
                     assert facts.mask_source is not None
                     if (mask := read_mask(facts.mask_source, env, observation, info)) is None:
-                        raise EnvError("The action mask is missing. Give one after every reset and step.")
+                        raise EnvError(MISSING_MASK)
                     flat = isinstance(mask, np.ndarray) and mask.shape == buffers.mask.shape[1:]
                     buffers.mask[row] = mask if flat else facts.actions.flatten_mask(mask)
             except Exception as error:
@@ -81,10 +82,14 @@ class Copies(Batch):
         return results
 
     def _failure(self, row: int, method: str, error: Exception) -> EnvError:
-        if isinstance(error, ValueError) and "(expected 5, got 4)" in str(error):  # raised by Gymnasium's wrappers
-            error = EnvError(OLD_API)
-        detail = f" {error}" if isinstance(error, SurefootError) else f"\n{user_traceback(error)}"
-        return EnvError(f"Environment copy {self.indices[row]} failed in {method}():{detail}")
+        return failure(f"Environment copy {self.indices[row]} failed in {method}()", error)
+
+
+def failure(what: str, error: Exception) -> EnvError:
+    """The error to raise for one in an environment: with the user's traceback, unless we can name the cause."""
+    if isinstance(error, ValueError) and "(expected 5, got 4)" in str(error):  # raised by Gymnasium's wrappers
+        error = EnvError(OLD_API)
+    return EnvError(f"{what}: {error}" if isinstance(error, SurefootError) else f"{what}:\n{user_traceback(error)}")
 
 
 def _scalar(reward: Any) -> float:

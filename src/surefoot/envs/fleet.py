@@ -89,6 +89,9 @@ class Fleet:
         """A batch of another environment, with the indices that it needs of those given."""
         pool = self._pool if not source.is_instance and can_travel(source) else None
         facts = (pool or self._host).inspect(source, indices.start)
+        if pool and facts.vector_size is not None:  # it steps itself, and only in this process
+            pool.discard()
+            pool, facts = None, self._host.inspect(source, indices.start)
         return self._open(source, facts, indices[:1] if source.is_instance else indices, pool)
 
     def _open(self, source: Source, facts: Facts, indices: range, pool: WorkerPool | None) -> Batch:

@@ -34,7 +34,7 @@ class Host:
     def discard(self) -> None:
         """Close the inspected copy, so that its port or licence is free for another."""
         if self._inspected is not None and self._owned and self._owned[-1] is self._inspected:
-            self._owned.pop().close()
+            _close(self._owned.pop())
         self._inspected = None
 
     def open(self, number: int, source: Source, facts: Facts, indices: range, shared: Any = None) -> None:
@@ -57,15 +57,20 @@ class Host:
         return self.batches[number].call(method, *args, **kwargs)
 
     def close(self) -> None:
-        """Close every copy that was made here. One that fails to close must not cost the run its result."""
+        """Close every copy that was made here."""
         while self._owned:
-            try:
-                self._owned.pop().close()
-            except Exception as error:
-                warnings.warn(f"An environment failed in close(): {error!r}", stacklevel=1)
+            _close(self._owned.pop())
 
     def _make(self, source: Source, index: int) -> gym.Env:
         env = source.make(index)
         if not source.is_instance:
             self._owned.append(env)
         return env
+
+
+def _close(env: Any) -> None:
+    """An environment that fails to close must not cost the run its result."""
+    try:
+        env.close()
+    except Exception as error:
+        warnings.warn(f"An environment failed in close(): {error!r}", stacklevel=1)

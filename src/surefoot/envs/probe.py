@@ -15,6 +15,7 @@ from surefoot.envs.source import user_traceback
 from surefoot.errors import EnvError
 
 MaskSource = Literal["info", "observation", "method"]
+MISSING_MASK = "The action mask is missing. Give one after every reset and step."
 OLD_API = (
     "The environment follows the old gym API. Return (observation, info) from reset(seed=None, options=None), and"
     " (observation, reward, terminated, truncated, info) from step(); or wrap it in Shimmy's GymV21CompatibilityV0."

@@ -1,5 +1,6 @@
 """The ways in: from an id, a reference, a callable or an instance to a Gymnasium environment."""
 
+import importlib
 import inspect
 import traceback
 from collections.abc import Callable, Mapping
@@ -7,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec
 
 from surefoot import references
 from surefoot.errors import ConfigError, EnvError, SurefootError, did_you_mean
@@ -38,7 +40,7 @@ class Source:
                 raise ConfigError("env_kwargs cannot reach an environment that is already made. Pass a callable.")
             env = self.env if self.is_instance else self._factory(index)(**kwargs)
             for wrapper in self.wrappers:
-                wrap, keywords = _wrapper(wrapper)
+                wrap, keywords = _wrapper(wrapper, isinstance(env, gym.vector.VectorEnv))
                 env = wrap(env, **keywords)
         except SurefootError:
             raise
@@ -63,18 +65,31 @@ class Source:
             if not callable(target := getattr(module, name, None)):
                 spec = find_spec(name, [] if module is None else dir(module))
                 return lambda **kwargs: gym.make(spec.id, **{"disable_env_checker": True, **kwargs})
-        if "index" in inspect.signature(target).parameters and "index" not in self.kwargs:
+        if _wants_index(target) and "index" not in self.kwargs:
             return lambda **kwargs: target(index=index, **kwargs)
         return target
 
 
-def find_spec(name: str, other_names: list[str]) -> gym.envs.registration.EnvSpec:
+def _wants_index(factory: Callable[..., Any]) -> bool:
+    """Whether it has a parameter `index` that is open for a copy's number, unlike `index="S&P 500"`."""
+    parameter = inspect.signature(factory).parameters.get("index")
+    if parameter is None or "index" in getattr(factory, "keywords", ()):
+        return False
+    return parameter.default is parameter.empty or isinstance(parameter.default, int | None)
+
+
+def registered(name: str) -> EnvSpec | None:
     """The registered environment called `name`; its newest version if the name has none."""
     if name in gym.registry:
         return gym.registry[name]
     versions = [spec for spec in gym.registry.values() if spec.id.rpartition("-v")[0] == name]
-    if versions:
-        return max(versions, key=lambda spec: spec.version or 0)
+    return max(versions, key=lambda spec: spec.version or 0, default=None)
+
+
+def find_spec(name: str, other_names: list[str]) -> EnvSpec:
+    """As `registered`, but an unknown name is an error that offers near ids and `other_names`."""
+    if spec := registered(name):
+        return spec
     raise EnvError(
         f"Unknown environment {name!r}.{did_you_mean(name, [*gym.registry, *other_names])}"
         " Name your own as module:Id, module:factory or path/to/file.py:factory."
@@ -92,11 +107,12 @@ def split_wrapper(wrapper: Any) -> tuple[Any, Mapping[str, Any]]:
     return wrapper, keywords or {}
 
 
-def _wrapper(wrapper: Any) -> tuple[Callable[..., Any], Mapping[str, Any]]:
+def _wrapper(wrapper: Any, vector: bool) -> tuple[Callable[..., Any], Mapping[str, Any]]:
     target, keywords = split_wrapper(wrapper)
-    known = gym.wrappers.__all__
+    home = importlib.import_module("gymnasium.wrappers.vector") if vector else gym.wrappers
+    known = home.__all__
     if target in known:
-        return getattr(gym.wrappers, target), keywords
+        return getattr(home, target), keywords
     return references.load_callable(target, dict.fromkeys(known), "wrapper"), keywords
 
 

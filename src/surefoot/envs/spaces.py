@@ -74,7 +74,7 @@ def to_json(space: spaces.Space) -> dict[str, Any]:
     if isinstance(space, spaces.Box):
         return {"type": "Box", **common, "low": _bound(space.low), "high": _bound(space.high)}
     if isinstance(space, spaces.MultiBinary):
-        return {"type": "MultiBinary", **common}
+        return {"type": "MultiBinary", **common, "n": np.asarray(space.n).tolist()}  # 3 and [3] are not equal
     sizes, starts = categories(space)
     kind = "Discrete" if isinstance(space, spaces.Discrete) else "MultiDiscrete"
     return {"type": kind, **common, "sizes": sizes.tolist(), "starts": starts.tolist()}
@@ -99,7 +99,7 @@ def from_json(data: dict[str, Any]) -> spaces.Space:
         )
         return spaces.Box(low, high, shape, dtype)
     if data["type"] == "MultiBinary":
-        return spaces.MultiBinary(shape[0] if len(shape) == 1 else shape)
+        return spaces.MultiBinary(data["n"])
     if data["type"] == "Discrete":
         other_dtype: dict[str, Any] = {} if dtype is np.int64 else {"dtype": dtype}  # Gymnasium 1.2.0 has only int64
         return spaces.Discrete(data["sizes"][0], start=data["starts"][0], **other_dtype)

@@ -7,10 +7,10 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from surefoot.envs.batch import IDLE, LOST, NO_SEED, RESET, STEP, Batch, Buffers, EndInfo
-from surefoot.envs.copies import Copies, info_numbers
-from surefoot.envs.probe import Facts, read_mask
-from surefoot.envs.source import user_traceback
-from surefoot.errors import EnvError, SurefootError
+from surefoot.envs.copies import Copies, failure, info_numbers
+from surefoot.envs.probe import MISSING_MASK, Facts, read_mask
+from surefoot.envs.spaces import leaves
+from surefoot.errors import EnvError
 
 
 def vector_batch(env: gym.vector.VectorEnv, facts: Facts) -> Batch:
@@ -34,6 +34,8 @@ class VectorBatch(Batch):
         self._fresh = np.zeros(self.size, bool)  # reset, with a first observation that the caller has not seen
         self._strayed = np.zeros(self.size, bool)  # no longer in the episode that the caller knows
         self._latest = Buffers(facts, self.size)  # what the environment last showed
+        parts = leaves(facts.observation_space, "observation")
+        self._may_overwrite = any(not isinstance(leaf, gym.spaces.Discrete) for _, leaf in parts)
 
     def _advance(self) -> EndInfo:
         buffers, command = self.buffers, self.buffers.command
@@ -45,13 +47,14 @@ class VectorBatch(Batch):
                 self._reset_all(resetting)
             elif self._mode is AutoresetMode.DISABLED and resetting.any():
                 self._reset_some(resetting & self._over)
-            if not (resetting & self._fresh).any():
+            lost = (command == STEP) & self._strayed
+            # Stepping now would spoil the fresh episodes that lost copies are about to ask for.
+            if not (resetting & self._fresh).any() and not lost.any():
                 return self._step()
-        except SurefootError:
-            raise
         except Exception as error:
-            raise EnvError(f"The vector environment failed:\n{user_traceback(error)}") from error
+            raise failure("The vector environment failed", error) from error
         command[command == STEP] = IDLE
+        command[lost] = LOST
         command[resetting & ~self._fresh] = IDLE
         self._show(command == RESET)
         return []
@@ -71,7 +74,6 @@ class VectorBatch(Batch):
         buffers, command, layout = self.buffers, self.buffers.command, self.facts.actions
         if self._mode is AutoresetMode.DISABLED:
             self._reset_some(self._over)
-        command[(command == STEP) & self._strayed] = LOST
         self._strayed |= command == IDLE
         self._pick_allowed(command != STEP)
         action = layout.nest(layout.decode(buffers.continuous, buffers.choices), slice(None))
@@ -87,13 +89,12 @@ class VectorBatch(Batch):
             for row in np.flatnonzero(stepped & over).tolist():
                 self._show_final(row, info["final_obs"][row])
             info = info.get("final_info", {})
-        return [(row, _numbers_of(row, info)) for row in np.flatnonzero(stepped & over).tolist()]
+        return [(row, _numbers_of(row, self.size, info)) for row in np.flatnonzero(stepped & over).tolist()]
 
     def _pick_allowed(self, rows: np.ndarray) -> None:
         """Copies that step against their command still need an action that their mask allows."""
         if self._latest.mask is not None and rows.any():
-            parts = np.split(self._latest.mask[rows], np.cumsum(self.facts.actions.sizes)[:-1], axis=1)
-            self.buffers.choices[rows] = np.stack([part.argmax(axis=1) for part in parts], axis=1)
+            self.buffers.choices[rows] = self.facts.actions.best_options(self._latest.mask[rows])
 
     def _read(self, observation: Any, info: dict[str, Any], masked_rows: np.ndarray) -> None:
         self._latest.observation = self.facts.observations.flatten(observation, self.size)
@@ -101,10 +102,11 @@ class VectorBatch(Batch):
             assert self.facts.mask_source is not None
             masks = read_mask(self.facts.mask_source, self.env, observation, info)
             if masks is None:
-                raise EnvError("The action mask is missing. Give one after every reset and step.")
-            one_each = self.facts.mask_source == "method" or getattr(masks, "dtype", None) == np.dtype(object)
-            if one_each:
+                raise EnvError(MISSING_MASK)
+            if self.facts.mask_source == "method" or getattr(masks, "dtype", None) == np.dtype(object):
                 for row in np.flatnonzero(masked_rows):
+                    if masks[row] is None:
+                        raise EnvError(MISSING_MASK)
                     self._latest.mask[row] = self.facts.actions.flatten_mask(masks[row])
             else:
                 self._latest.mask[masked_rows] = self.facts.actions.flatten_mask(masks, self.size)[masked_rows]
@@ -119,25 +121,32 @@ class VectorBatch(Batch):
     def _show_final(self, row: int, observation: Any) -> None:
         """An environment that works in place has overwritten its final observation with the next episode's first.
 
-        The observation before the final one, which is still in the buffer, is then the nearest that is left.
+        The observation before the final one, which is still in the buffer, is then the nearest that is left. One
+        final observation that differs from the next first shows that the environment does no such thing.
         """
         final = self.facts.observations.flatten(observation)
-        if not all(np.array_equal(array[0], self._latest.observation[name][row]) for name, array in final.items()):
+        first = self._latest.observation
+        self._may_overwrite &= all(np.array_equal(array[0], first[name][row]) for name, array in final.items())
+        if not self._may_overwrite:
             for name, array in final.items():
                 self.buffers.observation[name][row] = array[0]
 
     def call(self, method: str, *args: Any, **kwargs: Any) -> list[Any]:
-        if hasattr(self.env.unwrapped, "call"):
-            return list(self.env.unwrapped.call(method, *args, **kwargs))
-        return [getattr(self.env.unwrapped, method)(*args, **kwargs)]
+        try:
+            if hasattr(self.env.unwrapped, "call"):
+                return list(self.env.unwrapped.call(method, *args, **kwargs))
+            return [getattr(self.env.unwrapped, method)(*args, **kwargs)]
+        except Exception as error:
+            raise failure(f"The vector environment failed in {method}()", error) from error
 
 
-def _numbers_of(row: int, info: dict[str, Any]) -> dict[str, float]:
+def _numbers_of(row: int, size: int, info: dict[str, Any]) -> dict[str, float]:
     """One copy's share of a vector's `info`, in which `_key` says which copies have `key`."""
+    everyone = np.ones(size, bool)
     return info_numbers(
         {
             key: values[row]
             for key, values in info.items()
-            if not key.startswith("_") and np.ndim(values) == 1 and (f"_{key}" not in info or info[f"_{key}"][row])
+            if not str(key).startswith("_") and np.shape(values) == (size,) and info.get(f"_{key}", everyone)[row]
         }
     )

@@ -18,10 +18,11 @@ from typing import Any
 import cloudpickle
 import gymnasium as gym
 
+from surefoot import references
 from surefoot.envs.batch import LOST, Batch, Buffers, EndInfo
 from surefoot.envs.channel import Channel, SharedMemory, attach
 from surefoot.envs.probe import Facts
-from surefoot.envs.source import Source
+from surefoot.envs.source import Source, registered
 from surefoot.envs.worker import CLOSE_SECONDS
 from surefoot.errors import EnvError
 from surefoot.machine import usable_cores
@@ -30,20 +31,19 @@ _SPIN_SECONDS = 1e-3
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
-def registrations(source: Source) -> list[Any]:
+def registrations(source: Source) -> list[bytes]:
     """What a worker must register before it can make `source`: ids that this program added to Gymnasium."""
     if isinstance(source.env, str):
-        specs = [gym.registry[source.env]] if source.env in gym.registry else []
+        specs = [spec] if (spec := registered(source.env)) else []
     else:  # a callable may make any of them
         specs = [spec for spec in gym.registry.values() if not str(spec.entry_point).startswith("gymnasium.")]
     portable = []
     for spec in specs:
-        if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
-            creator: Any = gym.envs.registration.load_env_creator(spec.entry_point)
-            spec = dataclasses.replace(spec, entry_point=creator)
         with contextlib.suppress(Exception):
-            cloudpickle.dumps(spec)
-            portable.append(spec)
+            if isinstance(spec.entry_point, str) and references.is_local(spec.entry_point):
+                creator: Any = gym.envs.registration.load_env_creator(spec.entry_point)
+                spec = dataclasses.replace(spec, entry_point=creator)
+            portable.append(cloudpickle.dumps(spec))
     return portable
 
 
@@ -53,8 +53,9 @@ def can_travel(source: Source) -> bool:
         cloudpickle.dumps(source)
     except Exception:
         return False
-    registered = isinstance(source.env, str) and source.env in gym.registry
-    return not registered or bool(registrations(source))
+    if not isinstance(source.env, str):
+        return True
+    return bool(registrations(source)) if registered(source.env) else not references.is_local(source.env)
 
 
 class Worker:
@@ -150,7 +151,7 @@ class WorkerPool:
 
     def inspect(self, source: Source, index: int = 0) -> Facts:
         """Make a copy in the first worker and report on it."""
-        self.workers[0].send(("register", (registrations(source),)))
+        self.workers[0].send(("register", (source, registrations(source))))
         self.workers[0].send(("inspect", (source, index)))
         return self.workers[0].receive()
 
@@ -199,8 +200,8 @@ class WorkerBatch(Batch):
 
     def __init__(self, pool: WorkerPool, number: int, source: Source, facts: Facts, indices: range) -> None:
         self._block = pool.memory.allocate(Buffers.bytes_needed(facts, len(indices)))
-        super().__init__(facts, Buffers(facts, len(indices), attach(*self._block)))
-        self._pool, self._number, self._source, self._indices = pool, number, source, indices
+        super().__init__(facts, Buffers(facts, len(indices), attach(*self._block)), indices)
+        self._pool, self._number, self._source = pool, number, source
         count = min(len(pool.workers), self.size)
         self.rows = {position: slice(position, None, count) for position in range(count)}
         self.broken: set[int] = set()  # workers that were replaced since this batch last advanced
@@ -209,8 +210,8 @@ class WorkerBatch(Batch):
         """Have one worker make its share of the copies."""
         worker, rows = self._pool.workers[position], self.rows[position]
         facts = dataclasses.replace(self.facts)  # without its cached layouts
-        worker.send(("register", (registrations(self._source),)))
-        worker.send(("open", (self._number, self._source, facts, self._indices[rows], (self._block, self.size, rows))))
+        worker.send(("register", (self._source, registrations(self._source))))
+        worker.send(("open", (self._number, self._source, facts, self.indices[rows], (self._block, self.size, rows))))
 
     def _advance(self) -> EndInfo:
         pool, ended = self._pool, []

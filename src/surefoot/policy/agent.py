@@ -45,7 +45,11 @@ class Agent:
 
         `seed` seeds the actions that are sampled from here on.
         """
-        self._started = self._started | (True if where is None or not len(self._started) else np.asarray(where, bool))
+        if where is None or not len(self._started):
+            where = True
+        elif np.shape(where) not in ((), self._started.shape):
+            raise ConfigError(f"The agent plays {len(self._started)} episodes. Give reset() one flag for each.")
+        self._started = self._started | np.asarray(where, bool)
         if seed is not None:
             self._rng = np.random.default_rng(seed)
 
