@@ -1,0 +1,1 @@
+"""Charts and pages. They read run folders, and training never imports them."""

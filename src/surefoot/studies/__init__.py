@@ -1,0 +1,1 @@
+"""Many runs: planning them, spreading them over the cores, and summing them up."""

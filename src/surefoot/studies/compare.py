@@ -1,0 +1,157 @@
+"""`compare`: plan the trials, run those that are not finished, and sum them all up."""
+
+import contextlib
+import functools
+import json
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import cloudpickle
+
+from surefoot.config.layers import ConfigLike, gather
+from surefoot.envs.source import Source
+from surefoot.envs.workers import can_travel
+from surefoot.errors import ConfigError, RunError
+from surefoot.machine import usable_cores
+from surefoot.runs.files import write_atomically
+from surefoot.runs.folder import Run, RunWriter
+from surefoot.studies.curves import Trial
+from surefoot.studies.folder import RESULTS, claim, default_folder, trial_folder
+from surefoot.studies.plan import Plan, make_plan, with_settings
+from surefoot.studies.pool import Failure, run_tasks
+from surefoot.studies.results import Comparison
+from surefoot.studies.trials import Recipe, finish_trial, is_finished
+from surefoot.studies.variants import choices_of
+from surefoot.training.view import View, choose_view
+
+
+class _Task(NamedTuple):
+    variant: int
+    seed: int
+    folder: Path
+
+
+def compare(
+    env: Any = None,
+    *,
+    algorithms: Iterable[str] | None = None,
+    presets: Iterable[str] | None = None,
+    vary: Mapping[str, Iterable[Any]] | None = None,
+    variants: Mapping[str, Mapping[str, Any]] | None = None,
+    seeds: int | Iterable[int] = 5,
+    jobs: int | None = None,
+    preset: str | None = None,
+    config: ConfigLike | None = None,
+    quiet: bool = False,
+    **settings: Any,
+) -> Comparison:
+    """Train every combination of `algorithms`, `presets` and the values in `vary`, on the same seeds and budget.
+
+    `variants` names sets of settings to compare, where those differ in more than one; `preset` may be among them.
+    `seeds` is how many, or which. `jobs` processes run trials, by default one a core; 0 runs them in this one.
+    `preset`, `config` and the other keywords are as for `train`, and hold for every variant that reads them; but `out`
+    is the study's folder, and `target` is only timed, never a reason to stop. The same call continues a study that was
+    interrupted. A trial that fails is listed in the result's `failures`; only if all fail is that an error.
+    """
+    if jobs is not None and (type(jobs) is not int or jobs < 0):
+        raise ConfigError(f"jobs cannot be {jobs!r}. Give a number of processes, or 0 to run trials in this one.")
+    keywords = settings if env is None else {"env": env, **settings}
+    out = gather(None, config, keywords).settings.get("out")
+    plan = make_plan(choices_of(algorithms, presets, vary, variants), seeds, preset, config, keywords)
+    if jobs != 0:
+        _require_portable(plan)
+    jobs = min(usable_cores() if jobs is None else jobs, len(plan.variants) * len(plan.seeds))
+    path, view = out.expanduser() if out else default_folder(plan), choose_view(quiet)
+    with RunWriter(path) as held:
+        claim(path, plan)
+        # Seed by seed, so that a machine whose load changes slows every variant alike.
+        tasks = [
+            _Task(position, seed, trial_folder(held.path, position, variant, seed))
+            for seed in plan.seeds
+            for position, variant in enumerate(plan.variants)
+        ]
+        view.say(f"Comparing {', '.join(variant.name for variant in plan.variants)} on {plan.title}, in {path}")
+        for note in plan.notes:
+            view.say(note)
+        try:
+            failed = _run(plan, tasks, jobs, view)
+        except KeyboardInterrupt:
+            view.say(f"Interrupted. To go on, run the same again with {path} as out.")
+            raise
+        comparison = _sum_up(plan, tasks, failed, path)
+        _write(comparison)
+    if not quiet:
+        print(f"{comparison}\n\nThe curves are in {comparison.chart}")
+    return comparison
+
+
+def _sources(plan: Plan) -> list[Source]:
+    config = plan.variants[0].config
+    return [Source(env) for env in (config.env, config.eval_env) if env is not None]
+
+
+def _require_portable(plan: Plan) -> None:
+    with contextlib.suppress(Exception):
+        cloudpickle.dumps([variant.recipe for variant in plan.variants])
+        if all(map(can_travel, _sources(plan))):
+            return
+    raise ConfigError(
+        "The environment or a function of yours cannot be sent to another process. Make it hold no open file, socket"
+        " or lock, or set jobs=0 to run the trials in this process."
+    )
+
+
+def _recipes(plan: Plan, jobs: int) -> list[Recipe]:
+    """Trials that run side by side already fill the cores, so they start no workers unasked."""
+    asks = {"workers", "step_timeout", "restarts"}
+    return [
+        (
+            with_settings(variant, {"workers": 0})
+            if jobs > 1 and not asks & variant.recipe.settings.keys()
+            else variant
+        ).recipe
+        for variant in plan.variants
+    ]
+
+
+def _finish(recipes: list[Recipe], task: _Task) -> None:
+    finish_trial(recipes[task.variant], task.seed, task.folder)
+
+
+def _run(plan: Plan, tasks: list[_Task], jobs: int, view: View) -> dict[_Task, str]:
+    """Finish the trials, and return why those failed that did."""
+    waiting, failed = [task for task in tasks if not is_finished(task.folder)], {}
+    if kept := len(tasks) - len(waiting):
+        view.say(f"Keeping {kept} finished trials of {len(tasks)}. To start afresh, choose another out.")
+    finish = functools.partial(_finish, _recipes(plan, jobs))
+    with contextlib.closing(run_tasks(finish, waiting, jobs, _sources(plan))) as results:
+        for count, (task, result) in enumerate(results, kept + 1):
+            if isinstance(result, Failure):
+                failed[task] = result.reason
+            outcome = f"failed. {failed[task]}" if task in failed else f"score {Run(task.folder).score:.5g}"
+            view.say(f"[{count}/{len(tasks)}] {plan.variants[task.variant].name}, seed {task.seed}: {outcome}")
+    if len(failed) == len(tasks):
+        raise RunError(f"Every trial failed. Fix the cause and run the same again. The first: {failed[tasks[0]]}")
+    return failed
+
+
+def _sum_up(plan: Plan, tasks: list[_Task], failed: dict[_Task, str], path: Path) -> Comparison:
+    trials: dict[str, list[Trial]] = {variant.name: [] for variant in plan.variants}
+    failures: dict[str, dict[int, str]] = {}
+    for task in tasks:
+        name = plan.variants[task.variant].name
+        if task in failed:
+            failures.setdefault(name, {})[task.seed] = failed[task]
+        else:
+            trials[name].append(Trial.read(task.seed, Run(task.folder)))
+    return Comparison(path, plan.title, plan.target, trials, failures)
+
+
+def _write(comparison: Comparison) -> None:
+    from surefoot.insight.charts import to_png
+    from surefoot.insight.comparison import draw_comparison
+
+    results = {"target": comparison.target, "variants": comparison.rows, "failures": comparison.failures}
+    write_atomically(comparison.path / RESULTS, json.dumps(results, indent=2).encode() + b"\n")
+    write_atomically(comparison.chart, to_png(draw_comparison(comparison)))
