@@ -46,7 +46,7 @@ def resolve(given: dict[str, Any], facts: Facts, fixed_copies: int | None = None
 
 def _by_spaces(facts: Facts) -> dict[str, Any]:
     if facts.actions.bounded:
-        return {"gamma": 0.99, "entropy": 0.01 if facts.actions.sizes else 0.0, "average_weights": 0.9}
+        return {"gamma": 0.99, "entropy": 0.01 if facts.actions.sizes else 0.0, "average_weights": 0.95}
     return {"gamma": 0.997}
 
 
@@ -55,7 +55,7 @@ def _aids(config: Config, given: dict[str, Any], facts: Facts) -> dict[str, Any]
     if config.algorithm != "ppo":
         return {}
     persistence = 0.5 if facts.actions.bounded else 0.7
-    return {"reward_floor": 5.0, "noise_persistence": persistence, "action_penalty": 0.03}
+    return {"reward_floor": 10.0, "noise_persistence": persistence, "action_penalty": 0.05}
 
 
 def _critic(config: Config, given: dict[str, Any], facts: Facts) -> dict[str, Any]:

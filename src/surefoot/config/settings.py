@@ -85,7 +85,7 @@ class Config(BaseModel):
     whole_episodes: bool = _setting("advantages", False, "A rollout is one episode a copy, cut at rollout_steps.")
     advantage: Any = _setting("advantages", "gae", "gae, reward_to_go, episode_return, or your own function.")
     gamma: Fraction = _setting("advantages", 0.99, "Discount per step.")
-    gae_lambda: Fraction = _setting("advantages", 0.85, "GAE's λ: 0 trusts the critic, 1 trusts the rewards.")
+    gae_lambda: Fraction = _setting("advantages", 0.8, "GAE's λ: 0 trusts the critic, 1 trusts the rewards.")
     standardize: Literal["batch", "minibatch", "timestep", "none"] = _setting(
         "advantages", "batch", "Over what advantages get mean 0 and deviation 1."
     )
@@ -124,7 +124,7 @@ class Config(BaseModel):
     optimizer: Literal["muon", "adam", "amsgrad"] = _setting(
         "optimizer", "muon", "Muon takes the hidden matrices and leaves the rest to Adam."
     )
-    learning_rate: Positive = _setting("optimizer", 1.5e-3, "Step size.")
+    learning_rate: Positive = _setting("optimizer", 2e-3, "Step size.")
     epochs: Size = _setting("optimizer", 4, "Passes over each rollout.", le=10_000)
     minibatch_size: Size | None = _setting("optimizer", 512, "Samples in a gradient step; none is the whole rollout.")
     max_grad_norm: Positive | None = _setting("optimizer", 0.5, "Gradients are clipped to this norm.")
@@ -172,7 +172,9 @@ class Config(BaseModel):
     memory: Literal["none", "gru"] = _setting("network", "none", "A recurrent core after the trunk.")
     memory_size: Size = _setting("network", 64, "Width of the recurrent core.", le=8192)
     sequence_length: Size = _setting("network", 16, "Steps that gradients flow back through the memory.")
-    precision: Literal["float32", "bfloat16"] = _setting("network", "float32", "Of products; weights stay float32.")
+    precision: Literal["float32", "bfloat16", "auto"] = _setting(
+        "network", "float32", "Of matrix products; weights stay float32. auto is bfloat16 on a GPU."
+    )
 
     def __init__(self, /, **settings: Any) -> None:
         try:

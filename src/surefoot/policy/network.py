@@ -65,6 +65,9 @@ class Network:
     def create(cls, config: Config, facts: Facts) -> Self:
         layout, history = facts.observations, config.history
         narrow = {"numbers": "float32", "categories": "int32"}
+        precision = config.precision
+        if precision == "auto":
+            precision = "float32" if jax.default_backend() == "cpu" else "bfloat16"
         return cls(
             arrays=tuple(
                 (name, (*shape[:-1], shape[-1] * history), narrow.get(name, dtype.name))
@@ -77,7 +80,7 @@ class Network:
                 tuple(bounded and config.distribution == "squashed" for bounded in facts.actions.bounded),
                 facts.actions.sizes,
             ),
-            style=Style(config.activation, config.layer_norm, config.initialization, config.precision),
+            style=Style(config.activation, config.layer_norm, config.initialization, precision),
             trunk=config.trunk,
             encoder=config.encoder and references.load_callable(config.encoder, {}, "encoder"),
             hidden=config.hidden,

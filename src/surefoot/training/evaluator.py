@@ -101,20 +101,17 @@ class Evaluator:
             returns = np.append(returns, self._play(batch, policy, draw_seeds(rng, rounds * batch.size)).returns)
         return returns, False
 
-    def score(self, policy: Policy, steps: int) -> np.ndarray:
-        """Returns on seeds that chose nothing. If their number is open, play on while the target is in doubt."""
+    def score(self, record: Record, policy: Policy, steps: int, threshold: float | None) -> np.ndarray:
+        """Returns on seeds that chose nothing. If their number is open, play on while `threshold` is in doubt."""
         config, self._cost = self._config, 0.0
-        seeds = draw_seeds(generator(config.seed, Stream.SCORE), evidence.FRESH_EPISODES)
-        if config.score_episodes != "auto":
-            seeds = draw_seeds(generator(config.seed, Stream.SCORE), config.score_episodes)
-            return self._play(self._batch, policy, seeds).returns
-        returns, count = np.empty(0), max(10, min(self._batch.size, 16))
+        most = evidence.FRESH_EPISODES if config.score_episodes == "auto" else config.score_episodes
+        seeds = draw_seeds(generator(config.seed, Stream.SCORE), most)
+        returns, count = np.empty(0), max(10, min(self._batch.size, 16)) if config.score_episodes == "auto" else most
         while count > len(returns):
             returns = np.append(returns, self._play(self._batch, policy, seeds[len(returns) : count]).returns)
             affordable = int(len(returns) * _SCORE_SHARE * steps / self._cost)
-            error = returns.std(ddof=1) / np.sqrt(len(returns))
-            in_doubt = config.target is not None and abs(returns.mean() - config.target) < 2 * error
-            count = min(len(seeds), max(2 * len(returns) * in_doubt, affordable * (affordable > 1.5 * len(returns))))
+            more = 2 * len(returns) if threshold is not None and _in_doubt(returns, record, threshold) else 0
+            count = min(most, max(more, affordable if affordable > 1.5 * len(returns) else 0))
         return returns
 
     def _play(self, batch: Batch, policy: Policy, seeds: np.ndarray) -> Played:
@@ -128,3 +125,11 @@ class Evaluator:
     def _price(self, steps: float, advances: float) -> float:
         """In steps of training. Waiting for a few long episodes costs more than their own steps."""
         return float(max(steps, advances * self._config.num_envs / 4, 1))
+
+
+def _in_doubt(returns: np.ndarray, record: Record, threshold: float) -> bool:
+    """Whether more episodes might change the verdict. One that agrees with a confirmed target needs no more."""
+    if returns.mean() < threshold:
+        return returns.mean() + 2 * returns.std() / np.sqrt(len(returns)) >= threshold
+    worst = min(record.recent, default=returns.min())
+    return record.confirmed is None and evidence.lower_bound(returns, worst) < threshold

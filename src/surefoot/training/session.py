@@ -48,6 +48,7 @@ def run_session(setup: Setup, writer: RunWriter, latest: Checkpoint | None = Non
     rehearsal = _envpool(config, facts, 32, Stream.REHEARSAL, iterations) if rehearses else None
     evaluator = Evaluator(config, network, setup.evaluation or training, rehearsal)
     collector = Collector(training, network, config, iterations)
+    threshold = facts.reward_threshold if config.target is None and config.eval_env is None else config.target
 
     with Interrupts() as interrupts, jax.disable_jit(not config.jit):
         try:
@@ -58,7 +59,7 @@ def run_session(setup: Setup, writer: RunWriter, latest: Checkpoint | None = Non
             view.close()
             with interrupts.held():
                 journal.save()
-            returns = evaluator.score(journal.best, journal.state.steps) if config.score_episodes else np.empty(0)
+            returns = evaluator.score(journal.record, journal.best, journal.state.steps, threshold)
         except BaseException:
             with contextlib.suppress(KeyboardInterrupt, SystemExit), interrupts.held():
                 view.close()
@@ -69,7 +70,6 @@ def run_session(setup: Setup, writer: RunWriter, latest: Checkpoint | None = Non
             raise
     if evaluator.cut:
         view.say(f"{evaluator.cut} evaluation episodes were cut at eval_max_steps={config.eval_max_steps:,}.")
-    threshold = facts.reward_threshold if config.target is None and config.eval_env is None else config.target
     view.say(_verdict(journal.finish(returns, stopped_by, threshold), writer.shown_path))
     return Run(writer.shown_path, Agent(Config(**journal.settings), dataclasses.replace(facts), journal.best))
 
