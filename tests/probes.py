@@ -85,6 +85,7 @@ class Bench(contextlib.ExitStack):
     def __init__(self, env, **settings):
         super().__init__()
         base = plain_settings() | TINY | UNSCORED | {"env": env, "steps": 10**6, "minibatch_size": None, "epochs": 4}
+        del base["eval_num_envs"]
         setup = self.enter_context(prepare(Request(base | settings, []), choose_view(quiet=True), None, 0.0))
         prepare_jax()
         self.config, self.batch = setup.config, setup.training

@@ -5,8 +5,12 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from surefoot.learning.advantages import episode_return, gae, reward_to_go, standardize
+from surefoot.learning import advantages
 from surefoot.policy.statistics import Moments
+
+# One program each is quicker to compile than their operations one by one.
+gae, reward_to_go, episode_return = map(jax.jit, (advantages.gae, advantages.reward_to_go, advantages.episode_return))
+standardize = jax.jit(advantages.standardize, static_argnames="axis")
 
 # Two steps that terminate, a reset, two steps that are truncated, a reset, and a step of an unfinished episode.
 ROWS = {
@@ -43,8 +47,8 @@ def test_a_termination_on_the_last_allowed_step_bootstraps_from_nothing():
 
 
 def test_lists_whole_numbers_and_a_single_flag_are_accepted():
-    assert_allclose(gae([1, 1, 1], [0, 0, 0, 8], [0, 0, 0], [0, 0, 0], 0.5, 1), [2.75, 3.5, 5])
-    assert_allclose(gae([1, 1, 1], [0, 0, 0, 8], False, False, 0.5, 1), [2.75, 3.5, 5])
+    assert_allclose(advantages.gae([1, 1, 1], [0, 0, 0, 8], [0, 0, 0], [0, 0, 0], 0.5, 1), [2.75, 3.5, 5])
+    assert_allclose(advantages.gae([1, 1, 1], [0, 0, 0, 8], False, False, 0.5, 1), [2.75, 3.5, 5])
     assert_allclose(episode_return([1, 1, 1], [0, 0, 0, 8], False, False, 0.5), [2.75] * 3)
 
 
@@ -87,22 +91,21 @@ def test_gae_is_the_weighted_mean_of_n_step_returns():
                 shares = decay ** (n - 1) * np.where(n == n[-1], 1, 1 - decay)
                 expected[t, copy] = shares @ returns - values[t, copy]
             start = end + 1
-    assert_allclose(jax.jit(gae)(rewards, values, terminated, truncated, gamma, decay, valid), expected, atol=1e-5)
+    assert_allclose(gae(rewards, values, terminated, truncated, gamma, decay, valid), expected, atol=1e-5)
 
 
 def test_standardization_over_the_batch_and_at_each_time_step():
-    advantages = np.array([[1.0, 3, 999], [5, 5, 5], [2, -999, np.nan]])
+    values = np.array([[1.0, 3, 999], [5, 5, 5], [2, -999, np.nan]])
     valid = np.array([[1, 1, 0], [1, 1, 1], [1, 0, 0]], bool)
-    compiled = jax.jit(standardize, static_argnames="axis")
-    assert_allclose(compiled(advantages, valid), np.where(valid, advantages - 3.5, 0) / np.sqrt(15.5 / 6), rtol=1e-6)
-    assert_allclose(compiled(advantages, valid, axis=1), [[-1, 1, 0], [0, 0, 0], [0, 0, 0]])
-    assert_allclose(compiled(advantages * 1e-9, valid, axis=1)[0], [-1, 1, 0], rtol=1e-6)
-    assert_array_equal(compiled(advantages, np.zeros_like(valid)), 0)
+    assert_allclose(standardize(values, valid), np.where(valid, values - 3.5, 0) / np.sqrt(15.5 / 6), rtol=1e-6)
+    assert_allclose(standardize(values, valid, axis=1), [[-1, 1, 0], [0, 0, 0], [0, 0, 0]])
+    assert_allclose(standardize(values * 1e-9, valid, axis=1)[0], [-1, 1, 0], rtol=1e-6)
+    assert_array_equal(standardize(values, np.zeros_like(valid)), 0)
 
 
 @pytest.mark.parametrize("constant", [0.0, 0.1, -7.3, 1e-4, 123456.7])
 def test_equal_advantages_become_zero_and_not_amplified_rounding(constant):
-    assert not np.any(jax.jit(standardize)(np.full((1000, 64), constant), np.ones((1000, 64), bool)))
+    assert not np.any(standardize(np.full((1000, 64), constant), np.ones((1000, 64), bool)))
 
 
 def test_merged_moments_are_those_of_all_the_valid_samples():

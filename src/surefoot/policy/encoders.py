@@ -54,20 +54,32 @@ def custom(layers: Layers, name: str, x: Any, encoder: Callable[..., Any]) -> ja
     """A user's Equinox module, made by `encoder(shape, key)` and applied to one observation at a time."""
     import equinox as eqx
 
+    remedy = f"The encoder {references.describe(encoder)} must take (shape, key) and return an Equinox module"
     try:
         with jax.ensure_compile_time_eval():
             module = encoder(x.shape[1:], jax.random.key(int(layers.rng.integers(2**31)) if layers.rng else 0))
     except TypeError as error:
-        raise ConfigError(
-            f"The encoder {references.describe(encoder)} must take (shape, key) and return an Equinox module: {error}"
-        ) from error
+        raise ConfigError(f"{remedy}: {error}") from error
+    if not callable(module):
+        raise ConfigError(f"{remedy} that can be called with an observation, not {module!r:.80}.")
+
+    unused = {key for key in layers.weights if key.startswith(f"{name}.")}
+
+    def mismatch(key: str) -> ConfigError:
+        return ConfigError(f"This encoder does not match the run's weights at {key}. Name the one that was trained.")
 
     def bind(path: Any, leaf: Any) -> Any:
         if not eqx.is_inexact_array(leaf):
             return leaf
         key = f"{name}.{jax.tree_util.keystr(path, simple=True, separator='.')}"
         if layers.rng is None and np.shape(layers.weights.get(key, ())) != (leaf.shape or (1,)):
-            raise ConfigError(f"This encoder does not match the run's weights at {key}. Name the one that was trained.")
+            raise mismatch(key)
+        unused.discard(key)
         return jnp.reshape(layers.weight(key, lambda _: leaf), leaf.shape)
 
-    return jax.vmap(jax.tree_util.tree_map_with_path(bind, module))(x).reshape(len(x), -1)
+    module = jax.tree_util.tree_map_with_path(bind, module)
+    if unused:
+        raise mismatch(min(unused))
+    # With jit off, `map` is a Python loop, in which print and the debugger see one observation's numbers.
+    features = jax.lax.map(lambda row: module(row), x) if jax.config.values["jax_disable_jit"] else jax.vmap(module)(x)
+    return features.reshape(len(x), -1)

@@ -24,3 +24,4 @@ hidden: [256, 128, 64, 32]
 actor_head: [64]
 critic_head: [32]
 activation: prelu
+precision: auto  # mixed on a GPU
