@@ -61,4 +61,4 @@ def _draw_panel(axes: Axes, comparison: Comparison, name: str, axis: Axis) -> No
     axes.set(title=_LABELS[name][0], xlabel=_AXES[axis], ylabel=_LABELS[name][1])
     axes.set_xlim(left=0)
     if name in ("clip_fraction", "kl"):
-        axes.set_ylim(bottom=0)
+        axes.set_ylim(bottom=-0.03 * axes.get_ylim()[1])  # a line at 0 stays clear of the axis

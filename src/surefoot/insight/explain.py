@@ -9,6 +9,7 @@ from surefoot.errors import RunError
 from surefoot.insight import corridor, lessons
 from surefoot.insight.comparison import Panel, draw_comparison
 from surefoot.insight.pages import Html, element, figure, section, table, write_page
+from surefoot.machine import prepare_jax
 from surefoot.runs.files import writing
 from surefoot.studies.compare import compare
 from surefoot.studies.results import Comparison
@@ -37,6 +38,7 @@ def explain(out: str | os.PathLike[str] = "explain.html", *, seeds: int = 5, qui
     """
     path = Path(out).expanduser()
     _refuse_other(path)
+    prepare_jax()
     view = choose_view(quiet)
     view.say("Training REINFORCE, TRPO and PPO on the corridor, and drawing the figures.")
     with tempfile.TemporaryDirectory() as scratch:
@@ -131,7 +133,7 @@ def _cliff() -> Html:
         " promises gains that are not there.",
         figure(
             lessons.cliff(),
-            "The same policy, pushed to the right. All three curves are exact, and dots mark their peaks. The old"
+            "The same policy, pushed to the right. All three curves are exact, with no sampling. The old"
             " policy seldom saw the right end, so the surrogate does not know that the new one walks off it.",
         ),
         "A step over the cliff is costly, since the damaged policy collects the next batch. TRPO therefore maximizes"
@@ -145,7 +147,7 @@ def _clipping() -> Html:
         "5. PPO: take away the reason to go far",
         "PPO gets a similar effect from ordinary gradient steps. Once a ratio has moved by more than ε in the direction"
         " that its advantage asks for, moving it further gains nothing. A move in the wrong direction counts in full."
-        " So the objective never exceeds the surrogate, and in the figure above it peaks well before the cliff.",
+        " So the objective never exceeds the surrogate, and in the figure above it levels off before the cliff.",
         element("pre", "objective = mean of min(r × A, clip(r, 1 − ε, 1 + ε) × A)"),
         figure(
             lessons.clipping(),

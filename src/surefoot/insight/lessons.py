@@ -95,7 +95,7 @@ def weight_variance() -> Figure:
         growth.set(xscale="log", yscale="log")
         for axis in (growth.xaxis, growth.yaxis):
             axis.set_major_formatter("{x:g}")
-        growth.legend()
+        growth.legend(loc="upper left")
     return figure
 
 
@@ -106,9 +106,7 @@ def cliff() -> Figure:
         axes.plot(distances, line.surrogate, "--", color=RED, label="what the surrogate r × A predicts")
         axes.plot(distances, line.true, color=BLACK, label="true expected return")
         axes.plot(distances, line.clipped, color=BLUE, label=f"the clipped objective, ε = {corridor.CLIP:g}")
-        for curve, color in ((line.true, BLACK), (line.clipped, BLUE)):
-            axes.plot(distances[curve.argmax()], curve.max(), "o", color=color)
-        axes.axvline(0, color=GRAY, linewidth=1)
+        axes.plot(0, np.interp(0, distances, line.true), "o", color=BLACK, label="the old policy")
         axes.set(title="The policy cliff", ylabel="return")
         axes.set_xlabel("distance from the old policy: added to the logit of going right, in every cell")
         axes.legend()
@@ -128,5 +126,5 @@ def clipping() -> Figure:
             axes.plot(1, advantage, "o", color=BLACK, label="where an update starts")
             axes.set(title=f"{title}: A = {advantage:+g}".replace("-", "−"), xlabel="probability ratio r")
             axes.set_ylabel("objective")
-            axes.legend()
+            axes.legend(loc="upper left" if advantage > 0 else "upper right", frameon=True, edgecolor="none")
     return figure

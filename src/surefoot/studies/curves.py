@@ -12,6 +12,7 @@ from surefoot.studies.trials import resumed_after
 Axis = Literal["steps", "seconds"]
 
 STRETCHES = 40
+LEAST_EPISODES = 10  # behind a point of the training return, so that one bad episode is not a drop
 _BAND_POINTS = 160
 _NEIGHBORS = 5
 
@@ -38,15 +39,17 @@ class Trial:
         steps = np.array([0, *(row["steps"] for row in rows)], float)
         seconds = np.append(0, training_seconds(rows, resumed_after(run.path)))
 
-        def curve(name: str, weight: str | None = None, averaged: bool = True) -> Curve:
-            points = [(row["steps"], row[name], row.get(weight or "", 1)) for row in rows if row.get(name) is not None]
-            at, values, weights = np.array(points, float).reshape(-1, 3).T
-            if averaged:
-                at, values = _by_stretch(at, values, weights, steps[-1])
-            return Curve(at, np.interp(at, steps, seconds), values)
+        def column(name: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+            points = [(row["steps"], row[name], row["episodes"]) for row in rows if row.get(name) is not None]
+            at, values, episodes = np.array(points, float).reshape(-1, 3).T
+            return at, values, episodes
 
-        curves = {"evaluation": curve("eval_return", averaged=False), "training": curve("return", weight="episodes")}
-        return cls(seed, run, curves | {name: curve(name) for name in ("clip_fraction", "kl")})
+        points = {"evaluation": column("eval_return")[:2], "training": by_stretch(*column("return"), LEAST_EPISODES)}
+        for name in ("clip_fraction", "kl"):
+            at, values, _ = column(name)
+            points[name] = by_stretch(at, values, np.ones(len(at)), 1)
+        curves = {name: Curve(at, np.interp(at, steps, seconds), values) for name, (at, values) in points.items()}
+        return cls(seed, run, curves)
 
     def arrival(self, target: float | None, axis: Axis) -> float | None:
         """When an evaluation first averaged `target`; None if none did."""
@@ -70,11 +73,21 @@ def training_seconds(rows: list[dict[str, Any]], resumed: list[int]) -> np.ndarr
     return np.cumsum(spent)
 
 
-def _by_stretch(steps: np.ndarray, values: np.ndarray, weights: np.ndarray, end: float) -> list[np.ndarray]:
-    """Means over equal stretches of the run, so that small rollouts do not look noisier than large ones."""
-    stretch = np.ceil(steps * STRETCHES / end).astype(int)
-    totals = np.bincount(stretch, weights)
-    return [np.bincount(stretch, weights * column)[totals > 0] / totals[totals > 0] for column in (steps, values)]
+def by_stretch(steps: np.ndarray, values: np.ndarray, weights: np.ndarray, least: int) -> tuple[np.ndarray, np.ndarray]:
+    """Weighted means of steps and values over equal stretches of a run, so that small rollouts do not look noisier.
+
+    A stretch that weighs less than `least` joins the next, and a light last one joins the one before.
+    """
+    stretch = np.ceil(steps * STRETCHES / steps.max(initial=1))
+    groups, group, gathered = np.zeros(len(steps), int), 0, 0.0
+    for index, weight in enumerate(weights):
+        if gathered >= least and stretch[index] > stretch[index - 1]:
+            group, gathered = group + 1, 0.0
+        groups[index], gathered = group, gathered + weight
+    if group and gathered < least:
+        groups = np.minimum(groups, group - 1)
+    totals = np.bincount(groups, weights)
+    return np.bincount(groups, weights * steps) / totals, np.bincount(groups, weights * values) / totals
 
 
 def band(trials: list[Trial], name: str, axis: Axis) -> tuple[np.ndarray, Estimate] | None:
