@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from surefoot.envs.spaces import Address, Leaf, builder, categories, label, leaves, pick
+from surefoot.envs.spaces import Address, Leaf, builder, categories, label, leaves
 from surefoot.errors import EnvError
 
 # Environments often write the largest value of their type where they mean infinity, and for integers Gymnasium does.
@@ -65,7 +65,7 @@ class ActionLayout:
             nested = isinstance(mask, Mapping) or (isinstance(self.space, spaces.Tuple) and _has_parts(mask, count))
             flat = None if nested else _joined(mask, count)
             if flat is None or (isinstance(self.space, spaces.MultiBinary) and flat.shape[1] == len(self.sizes)):
-                parts = [_leaf_mask(leaf, pick(mask, address), count) for address, leaf, _, _ in self._discrete]
+                parts = [_leaf_mask(leaf, _mask_at(mask, address), count) for address, leaf, _, _ in self._discrete]
                 flat = np.concatenate(parts, axis=1)
             return flat.reshape(count, self._first_options[-1])
         except (KeyError, IndexError, TypeError, ValueError) as error:
@@ -129,9 +129,18 @@ def _joined(mask: Any, count: int) -> np.ndarray:
     return np.asarray(mask, bool).reshape(count, -1)
 
 
+def _mask_at(mask: Any, address: Address) -> Any:
+    """The part of a nested mask. None allows all below it; an array of objects has one such part for each copy."""
+    if mask is None or not address:
+        return mask
+    if isinstance(mask, np.ndarray) and mask.dtype == object:
+        return [_mask_at(single, address) for single in mask]
+    return _mask_at(mask[address[0]], address[1:])
+
+
 def _leaf_mask(leaf: Leaf, mask: Any, count: int) -> np.ndarray:
     assert not isinstance(leaf, spaces.Box)
-    if count > 1 and _one_for_each(mask, count):  # how a vector environment's `info` holds what is not an array
+    if count > 1 and _one_for_each(mask, count):
         return np.concatenate([_leaf_mask(leaf, single, 1) for single in mask])
     if mask is None:
         return np.ones((count, categories(leaf)[0].sum()), bool)

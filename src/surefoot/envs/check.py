@@ -15,9 +15,10 @@ from gymnasium.utils.env_checker import check_env
 from surefoot.config.settings import Config
 from surefoot.envs.batch import CHECK_HINT, RESET, STEP, Batch
 from surefoot.envs.copies import Copies
+from surefoot.envs.cost import StepCost, time_steps
 from surefoot.envs.fleet import choose_workers
 from surefoot.envs.host import Host
-from surefoot.envs.probe import Facts, StepCost, read_mask, time_steps
+from surefoot.envs.probe import Facts, read_mask
 from surefoot.envs.source import Source
 from surefoot.envs.spaces import label, leaves
 from surefoot.envs.workers import can_travel
@@ -100,8 +101,8 @@ def _examine(report: CheckReport, source: Source, batch: Batch, steps: int, seco
             "The same seed and actions gave different results, so runs will not repeat. Call super().reset(seed=seed),"
             " draw all random numbers from self.np_random, and let reset() clear all state."
         )
-    report.facts["speed"] = _speed(time_steps(batch, seconds=seconds / 10), source, facts)
-    if isinstance(batch, Copies):
+    if isinstance(batch, Copies):  # any other vector environment keeps its copies to itself
+        report.facts["speed"] = _speed(time_steps(batch.envs[0], facts, seconds=seconds / 10), source, facts)
         report.warnings += _gymnasium_checker(batch.envs[0], facts)
 
 
@@ -187,14 +188,14 @@ def _endless(walk: _Walk, facts: Facts) -> Iterator[str]:
 
 def _speed(cost: StepCost, source: Source, facts: Facts) -> str:
     """The cost of a step, and of a million where a run would step them."""
-    seconds, workers = cost.seconds / (facts.vector_size or 1), 0
+    seconds, workers = cost.seconds, 0
     if facts.vector_size is None and not source.is_instance and can_travel(source):
         workers = choose_workers(cost, Config().num_envs, usable_cores())
     waiting = ", mostly waiting" if cost.cpu_seconds < cost.seconds / 2 else ""
     total = 1e6 * seconds / max(workers, 1)
-    size, unit = next(pair for pair in ((3600, "h"), (60, "min"), (1, "s")) if total >= 2 * pair[0] or pair[0] == 1)
+    size, unit = next(pair for pair in ((3600, "h"), (60, "min"), (1, "s")) if total >= 1.5 * pair[0] or pair[0] == 1)
     place = f"{workers} workers" if workers else "one process"
-    million = f"a million take about {total / size:.0f} {unit} in {place}, plus learning"
+    million = f"a million take about {total / size:.2g} {unit} in {place}, plus learning"
     return f"{seconds * 1e3:.2g} ms a step{waiting}; {million}"
 
 

@@ -7,8 +7,9 @@ import math
 from typing import Any, Literal, Self
 
 from surefoot.envs.batch import Batch
+from surefoot.envs.cost import StepCost
 from surefoot.envs.host import Host
-from surefoot.envs.probe import Facts, StepCost
+from surefoot.envs.probe import Facts
 from surefoot.envs.source import Source
 from surefoot.envs.workers import WorkerPool, can_travel
 from surefoot.errors import ConfigError

@@ -8,7 +8,8 @@ import gymnasium as gym
 from surefoot.envs.batch import Batch, Buffers
 from surefoot.envs.channel import attach
 from surefoot.envs.copies import Copies
-from surefoot.envs.probe import Facts, StepCost, inspect_env, time_steps
+from surefoot.envs.cost import StepCost, time_steps
+from surefoot.envs.probe import Facts, inspect_env
 from surefoot.envs.source import Source
 from surefoot.envs.vector import vector_batch
 from surefoot.errors import EnvError
@@ -24,12 +25,18 @@ class Host:
 
     def inspect(self, source: Source, index: int = 0) -> Facts:
         """Make a copy and report on it."""
+        self.make_inspected(source, index)
+        return self.report()
+
+    def make_inspected(self, source: Source, index: int) -> None:
         self._inspected = self._make(source, index)
+
+    def report(self) -> Facts:
         return inspect_env(self._inspected)
 
     def measure(self, facts: Facts) -> StepCost:
         """Time the inspected copy."""
-        return time_steps(Copies([self._inspected], facts))
+        return time_steps(self._inspected, facts)
 
     def discard(self) -> None:
         """Close the inspected copy, so that its port or licence is free for another."""

@@ -1,11 +1,9 @@
-"""What one copy of an environment tells us before training: its spaces, limits, masks and cost."""
+"""What one copy of an environment tells us before training: its spaces, limits and masks."""
 
-import statistics
-import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import gymnasium as gym
 
@@ -40,13 +38,6 @@ class Facts:
     @cached_property
     def actions(self) -> ActionLayout:
         return ActionLayout(self.action_space)
-
-
-class StepCost(NamedTuple):
-    """The seconds that one step takes on the clock, and of this process's CPU."""
-
-    seconds: float
-    cpu_seconds: float
 
 
 def read_mask(source: MaskSource, env: Any, observation: Any, info: Mapping[str, Any]) -> Any:
@@ -105,26 +96,3 @@ def _find_mask(env: Any, observation: Any, info: Mapping[str, Any]) -> MaskSourc
     if "action_mask" in info:
         return "info"
     return "method" if _has(env, "action_masks") else None
-
-
-def typical_cost(seconds: list[float], cpu_seconds: float) -> StepCost:
-    """The cost of a step, from the duration of each and their total CPU time.
-
-    The median keeps a busy machine's pauses from passing for a simulator that waits.
-    """
-    cpu = cpu_seconds / len(seconds)
-    return StepCost(max(statistics.median(seconds), cpu), cpu)
-
-
-def time_steps(batch: Any, steps: int = 100, seconds: float = 0.05) -> StepCost:
-    """The cost of a step of a one-copy batch under random actions, from at most so many steps or seconds."""
-    durations: list[float] = []
-    walk = batch.random_walk(seed=0)
-    next(walk)
-    next(walk)  # a first step often loads or compiles something
-    cpu_start = time.process_time()
-    while len(durations) < steps and (len(durations) < 2 or sum(durations) < seconds):
-        start = time.perf_counter()
-        next(walk)
-        durations.append(time.perf_counter() - start)
-    return typical_cost(durations, time.process_time() - cpu_start)

@@ -1,7 +1,7 @@
 """The program that a worker process runs: it serves a `Host` to its parent, and ends when the parent does."""
 
-import contextlib
 import _thread
+import contextlib
 import os
 import pickle
 import signal
@@ -10,7 +10,6 @@ import sys
 import threading
 import time
 import traceback
-from typing import Any
 
 import gymnasium as gym
 
@@ -44,7 +43,7 @@ def main() -> None:
         pass
     finally:
         host.close()
-        if sys.platform != "win32":  # for what our environments started and left, in case the parent is not there to
+        if sys.platform != "win32":  # end what our environments left running: the parent may not be there to do it
             os.killpg(0, signal.SIGTERM)
 
 
@@ -56,9 +55,7 @@ def _answer(channel: Channel, host: Host) -> None:
             channel.send(host.batches[request]._advance() or 0)
         else:
             function, arguments = request
-            if isinstance(function, str):
-                function = register if function == "register" else getattr(host, function)
-            channel.send(function(*arguments))
+            channel.send((getattr(host, function) if isinstance(function, str) else function)(*arguments))
     except (EOFError, ConnectionError):
         raise
     except SurefootError as error:

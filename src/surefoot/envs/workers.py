@@ -23,7 +23,7 @@ from surefoot.envs.batch import LOST, Batch, Buffers, EndInfo
 from surefoot.envs.channel import Channel, SharedMemory, attach
 from surefoot.envs.probe import Facts
 from surefoot.envs.source import Source, registered
-from surefoot.envs.worker import CLOSE_SECONDS
+from surefoot.envs.worker import CLOSE_SECONDS, register
 from surefoot.errors import EnvError
 from surefoot.machine import usable_cores
 
@@ -151,9 +151,12 @@ class WorkerPool:
 
     def inspect(self, source: Source, index: int = 0) -> Facts:
         """Make a copy in the first worker and report on it."""
-        self.workers[0].send(("register", (source, registrations(source))))
-        self.workers[0].send(("inspect", (source, index)))
-        return self.workers[0].receive()
+        worker = self.workers[0]
+        worker.send((register, (source, registrations(source))))
+        worker.send(("make_inspected", (source, index)))
+        worker.receive()  # making a copy has no time limit, but its first reset has
+        worker.send(("report", ()))
+        return worker.receive(self.step_timeout)
 
     def discard(self) -> None:
         """Close the inspected copy."""
@@ -210,7 +213,7 @@ class WorkerBatch(Batch):
         """Have one worker make its share of the copies."""
         worker, rows = self._pool.workers[position], self.rows[position]
         facts = dataclasses.replace(self.facts)  # without its cached layouts
-        worker.send(("register", (self._source, registrations(self._source))))
+        worker.send((register, (self._source, registrations(self._source))))
         worker.send(("open", (self._number, self._source, facts, self.indices[rows], (self._block, self.size, rows))))
 
     def _advance(self) -> EndInfo:

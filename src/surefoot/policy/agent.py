@@ -2,6 +2,7 @@
 
 import copy
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -119,15 +120,18 @@ def load(
     *,
     checkpoint: Literal["best", "latest"] = "best",
     env: Any = None,
+    env_kwargs: dict[str, Any] | None = None,
+    wrappers: Sequence[Any] | None = None,
     encoder: Any = None,
     trust: bool = False,
 ) -> Agent:
     """The agent of a run folder. It needs no environment, and runs no code that you do not name here.
 
-    Name your `encoder` again if the run has one, and your `env` if you want `make_env`. With `trust`, both are
-    imported from where the run says they are.
+    Name your `encoder` again if the run has one. For `make_env`, name whichever of `env`, `env_kwargs` and `wrappers`
+    hold code of your own. With `trust`, code is imported from where the run says it is.
     """
-    named = {name: value for name, value in {"env": env, "encoder": encoder}.items() if value is not None}
+    given = {"env": env, "env_kwargs": env_kwargs, "wrappers": wrappers, "encoder": encoder}
+    named = {name: value for name, value in given.items() if value is not None}
     return load_agent(Path(run), checkpoint, named, trust, "load")
 
 

@@ -1,0 +1,239 @@
+import contextlib
+import functools
+import os
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+from envs_own import Faulty, Gates, Launcher, Walk, altered
+from envs_tools import collect, open_batch, walk
+from helpers import tiny_run
+
+import surefoot
+from surefoot.envs.cost import StepCost
+from surefoot.envs.fleet import Fleet, choose_workers
+from surefoot.envs.source import Source
+from surefoot.errors import ConfigError, EnvError
+from surefoot.machine import usable_cores
+
+WITH_TESTS = os.environ | {"PYTHONPATH": str(Path(__file__).parent)}
+
+
+def descendants():
+    return set(psutil.Process().children(recursive=True))
+
+
+def is_alive(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 60
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return condition()
+
+
+@pytest.fixture(autouse=True)
+def _no_process_is_left():
+    before = descendants()
+    yield
+    assert descendants() <= before
+
+
+@pytest.mark.parametrize(("env", "workers"), [(Walk, 3), (Gates, 2)])
+def test_workers_give_the_same_rollouts_as_this_process(env, workers):
+    with open_batch(env) as here:
+        expected = collect(here, rollouts=2)
+    with open_batch(env, workers=workers) as there:
+        np.testing.assert_equal(collect(there, rollouts=2), expected)
+
+
+def test_a_worker_that_is_slow_to_start_still_gets_its_seeds():
+    def slow():
+        time.sleep(0.1)
+        return Walk()
+
+    with open_batch(Walk, 2) as here, open_batch(slow, 2, workers=1) as there:
+        np.testing.assert_equal(walk(there), walk(here))
+
+
+def test_calls_reach_each_copy_in_order_in_workers_that_have_no_jax():
+    with open_batch(lambda index: Walk(index=index), 5, workers=2) as batch:
+        reports = batch.call("report")
+        with pytest.raises(EnvError, match=r"(?s)copy 0 failed in repair\(\).*no attribute 'repair'"):
+            batch.call("repair")
+    assert [report["index"] for report in reports] == [0, 1, 2, 3, 4]
+    assert len({report["pid"] for report in reports} - {os.getpid()}) == 2
+    assert not any(report["jax"] for report in reports)
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        ("raise", r"(?s)copy 1 failed in step\(\).*envs_own.py.*RuntimeError: the gearbox broke"),
+        ("die", "exit code 7"),
+        ("hang", "hung.*step_timeout"),
+    ],
+)
+def test_a_failing_worker_is_an_error_that_says_why(fault, message):
+    timeout = 1 if fault == "hang" else None
+    with pytest.raises(EnvError, match=message), open_batch(faulty(fault), 2, 1, step_timeout=timeout) as batch:
+        walk(batch)
+
+
+def faulty(fault, **options):
+    return functools.partial(Faulty, fault, **options)
+
+
+@pytest.mark.parametrize("fault", ["raise", "die", "hang"])
+def test_a_restart_leaves_out_the_broken_episode(fault, tmp_path):
+    env, timeout = faulty(fault, after=3, once=tmp_path / "failed"), 1 if fault == "hang" else None
+    with (
+        pytest.warns(UserWarning, match="Restarting a worker"),
+        open_batch(env, workers=2, restarts=1, step_timeout=timeout) as batch,
+    ):
+        (broken, episodes, _), (later, _, _) = collect(batch, rollouts=2)
+    assert broken.reward.max() == 100 and broken.reward[broken.valid].max() == 1
+    assert all(episode.total == episode.length for episode in episodes)
+    assert broken.valid[0].all() and later.valid.any(axis=0).all()
+
+
+def test_restarts_are_bounded():
+    with (
+        pytest.warns(UserWarning, match="Restarting a worker") as restarts,
+        pytest.raises(EnvError, match="gearbox"),
+        open_batch(faulty("raise"), 2, workers=1, restarts=2) as batch,
+    ):
+        walk(batch)
+    assert len(restarts) == 2
+
+
+@pytest.mark.parametrize(
+    ("fault", "workers", "problem"), [("observation", 0, "observation holds nan"), ("reward", 1, "reward is -inf")]
+)
+def test_nan_stops_the_run_and_the_last_good_checkpoint_stays(fault, workers, problem):
+    with pytest.raises(EnvError, match=f"copy 1, step 2 of its episode: .*{problem}"):
+        tiny_run(faulty(fault, after=30), iterations=9, workers=workers, out="run")
+    weights = surefoot.load("run", checkpoint="latest").policy.weights
+    assert all(np.isfinite(array).all() for array in weights.values())
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs process groups")
+def test_nothing_outlives_a_killed_parent(tmp_path):
+    """One worker hangs in a step, the other waits for its next, and each has started a program."""
+    script = """
+from envs_own import Launcher
+from surefoot.envs.fleet import Fleet
+from surefoot.envs.source import Source
+with Fleet(Source(Launcher, {"fault": "hang", "once": "hanging"}), 2, 2) as fleet:
+    for _ in fleet.open(range(2)).random_walk(0):
+        pass
+"""
+    with subprocess.Popen([sys.executable, "-c", script], env=WITH_TESTS) as parent:
+        try:
+            assert eventually((tmp_path / "hanging").exists)
+            family = psutil.Process(parent.pid).children(recursive=True)
+        finally:
+            parent.kill()
+    assert len(family) >= 4
+    assert eventually(lambda: not any(map(is_alive, family)))
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs process groups")
+def test_programs_that_a_dead_worker_started_end_with_it():
+    before = descendants()
+    with pytest.raises(EnvError, match="exit code"), open_batch(functools.partial(Launcher, "die"), 2, 1) as batch:
+        batch.call("report")
+        family = descendants() - before
+        walk(batch)
+    assert len(family) >= 3
+    assert eventually(lambda: not any(map(is_alive, family)))
+
+
+def test_a_script_with_no_guard_sends_its_own_classes_and_ids_to_workers(tmp_path):
+    (tmp_path / "script.py").write_text("""
+import os
+import gymnasium as gym
+import envs_own
+from helpers import tiny_run
+
+print("started")
+os.register_at_fork(before=lambda: print("forked")) if hasattr(os, "fork") else None
+
+class Mine(envs_own.Walk):
+    pass
+
+gym.register("Mine-v0", "__main__:Mine", kwargs={"pay": 3})
+for env in (lambda: Mine(pay=2), "Mine"):
+    episode = tiny_run(env, workers=1).episodes[0]
+    print(episode["return"] / episode["length"])
+""")
+    result = subprocess.run([sys.executable, "script.py"], env=WITH_TESTS, capture_output=True, text=True, timeout=240)
+    assert result.stdout.split() == ["started", "2.0", "3.0"], result.stderr
+
+
+def test_a_factory_that_cannot_be_sent_stays_in_this_process_unless_workers_are_needed():
+    lock = threading.Lock()
+
+    def make():
+        with lock:
+            return Walk()
+
+    with open_batch(make, workers="auto") as batch:
+        assert batch.call("report")[0]["pid"] == os.getpid()
+    for settings in ({"workers": 2}, {"workers": "auto", "restarts": 1}):
+        with pytest.raises(ConfigError, match="cannot be sent to a worker"):
+            tiny_run(make, **settings)
+    with pytest.raises(ConfigError, match="need worker processes"):
+        tiny_run(Walk, workers=0, step_timeout=1)
+
+
+def test_a_simulator_that_waits_gets_a_worker_for_each_copy_and_a_cheap_one_gets_none(monkeypatch):
+    monkeypatch.setattr("surefoot.envs.fleet.usable_cores", lambda: 1)
+    for env, place in [(Walk, "this process"), (altered(lambda *result: time.sleep(0.02) or result), "3 worker")]:
+        with Fleet(Source(env), 3) as fleet:
+            fleet.start_workers(3)
+            assert place in fleet.describe()
+
+
+@pytest.mark.parametrize(
+    ("seconds", "cpu_seconds", "copies", "cores", "workers"),
+    [
+        (1e-6, 1e-6, 32, 8, 0),  # too little work to hand over
+        (1e-3, 1e-3, 32, 8, 8),
+        (1e-3, 1e-3, 32, 1, 0),
+        (1e-3, 1e-3, 1, 8, 0),
+        (1e-3, 1e-3, 4, 3, 2),  # with three, one would still step two copies
+        (5e-3, 5e-5, 4, 1, 4),  # a simulator that waits needs no core
+        (5e-3, 0, 4096, 2, 64),
+    ],
+)
+def test_choose_workers(seconds, cpu_seconds, copies, cores, workers):
+    assert choose_workers(StepCost(seconds, cpu_seconds), copies, cores) == workers
+
+
+@pytest.mark.parametrize(
+    ("files", "cores"),
+    [
+        ({}, 6),
+        ({"cpu.max": "max 100000\n"}, 6),
+        ({"cpu.max": "250000 100000\n"}, 3),
+        ({"cpu.max": "900000 100000\n"}, 6),
+        ({"cpu/cpu.cfs_quota_us": "50000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 1),
+        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, 6),
+    ],
+)
+def test_usable_cores_follow_affinity_and_the_container(files, cores, tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(6)), raising=False)
+    (tmp_path / "cpu").mkdir()
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    assert usable_cores(tmp_path) == cores
