@@ -63,6 +63,8 @@ def _critic(config: Config, given: dict[str, Any], facts: Facts) -> dict[str, An
     chosen: dict[str, Any] = {}
     if "learning_rate" not in given and not config.shared:
         chosen["critic_learning_rate"] = 5e-3
+    if "activation" not in given:
+        chosen["critic_activation"] = "relu"
     if "gae_lambda" not in given:
         chosen["critic_lambda"] = 0.95
     if config.algorithm == "ppo" and can_replay(config) and not config.whole_episodes:
@@ -91,6 +93,8 @@ def _network(config: Config, given: dict[str, Any], facts: Facts) -> dict[str, A
     own_steps = "critic_epochs" in given or "critic_max_grad_norm" in given
     shared = given.get("shared", bool(facts.observations.image_ranges) and config.algorithm != "trpo")
     chosen: dict[str, Any] = {"shared": shared, "update": "joint" if shared and not own_steps else "separate"}
+    if facts.observations.image_ranges:
+        chosen["activation"] = "relu"
     if config.trunk == "cascade":
         chosen["hidden"] = (256, 128, 64, 32)
     return chosen

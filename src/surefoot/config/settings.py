@@ -33,6 +33,7 @@ Widths = Annotated[
     Field(max_length=32),
     BeforeValidator(_widths),
 ]
+Activation = Literal["tanh", "relu", "prelu", "leaky_relu", "elu", "gelu", "silu"]
 Schedule = Literal["constant", "linear", "cosine"]
 
 
@@ -155,9 +156,8 @@ class Config(BaseModel):
     hidden: Widths = _setting("network", (64, 64), "Widths of the trunk's layers.")
     actor_head: Widths = _setting("network", (), "Widths of the actor's layers after the trunk.")
     critic_head: Widths = _setting("network", (), "Widths of the critic's layers after the trunk.")
-    activation: Literal["relu", "tanh", "prelu", "leaky_relu", "elu", "gelu", "silu"] = _setting(
-        "network", "relu", "The nonlinearity of hidden layers."
-    )
+    activation: Activation = _setting("network", "tanh", "The nonlinearity of hidden layers.")
+    critic_activation: Activation | None = _setting("network", None, "The activation of the critic's own layers.")
     layer_norm: Literal["rms", "layer", "none"] = _setting("network", "rms", "Normalization before each activation.")
     initialization: Literal["orthogonal", "uniform"] = _setting(
         "network", "orthogonal", "Orthogonal (√2; 0.01 and 1 for the outputs), or uniform within 1/√inputs."

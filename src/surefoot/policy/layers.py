@@ -26,6 +26,7 @@ class Style:
     """What all the layers of a network have in common."""
 
     activation: str
+    critic_activation: str
     layer_norm: str
     initialization: str
     precision: str
@@ -59,9 +60,10 @@ class Layers:
         return self.product(x, matrix) + self.weight(f"{name}.bias", lambda _: np.zeros(width))
 
     def activate(self, name: str, x: Any) -> jax.Array:
-        if self.style.activation == "prelu":
+        activation = self.style.critic_activation if name.startswith("critic.") else self.style.activation
+        if activation == "prelu":
             return jnp.where(x > 0, x, self.weight(f"{name}.slope", lambda _: [0.25]) * x)
-        return _ACTIVATIONS[self.style.activation](x)
+        return _ACTIVATIONS[activation](x)
 
     def hidden(self, name: str, x: Any, width: int) -> jax.Array:
         """A dense layer, normalized and activated. RMS normalization has no weights; LayerNorm has its usual two."""

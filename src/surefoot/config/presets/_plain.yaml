@@ -52,6 +52,7 @@ hidden: [64, 64]
 actor_head: []
 critic_head: []
 activation: tanh
+critic_activation: null
 layer_norm: none
 initialization: uniform
 distribution: gaussian
