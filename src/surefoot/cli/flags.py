@@ -8,6 +8,7 @@ from typing import Any
 
 from surefoot.config.files import parse
 from surefoot.config.settings import Config, group_of
+from surefoot.errors import ConfigError
 
 _SWITCHES = {f"--{name.replace('_', '-')}" for name, field in Config.model_fields.items() if field.annotation is bool}
 _TRUTH = {"true": "--", "false": "--no-"}
@@ -23,8 +24,7 @@ def add_settings(parser: argparse.ArgumentParser, names: Iterable[str]) -> None:
         if field.annotation is bool:
             options["action"] = argparse.BooleanOptionalAction
         else:
-            is_choice = typing.get_origin(field.annotation) is typing.Literal
-            options["metavar"] = "|".join(typing.get_args(field.annotation)) if is_choice else "X"
+            options["metavar"] = "|".join(choices_of(name)) or "X"
             if typing.get_origin(field.annotation) is tuple:
                 options["nargs"] = "+"
         shown = "" if field.default in (None, (), {}) else f" [{shown_default(name)}]"
@@ -33,10 +33,16 @@ def add_settings(parser: argparse.ArgumentParser, names: Iterable[str]) -> None:
         )
 
 
+def choices_of(name: str) -> tuple[str, ...]:
+    """The words that a setting can be, if it can be nothing else."""
+    annotation = Config.model_fields[name].annotation
+    return typing.get_args(annotation) if typing.get_origin(annotation) is typing.Literal else ()
+
+
 def shown_default(name: str) -> str:
     """A setting's default, as it would be typed."""
     default = Config.model_fields[name].default
-    return ",".join(map(str, default)) if isinstance(default, tuple) else str(default).lower()
+    return (",".join(map(str, default)) or "[]") if isinstance(default, tuple) else str(default).lower()
 
 
 def normalized(arguments: list[str]) -> list[str]:
@@ -64,7 +70,9 @@ def value_of(name: str, text: Any) -> Any:
         values = [parse(item, "--wrappers") if item.lstrip()[:1] in "[{" or ": " in item else item for item in text]
         return [wrapper for value in values for wrapper in (value if isinstance(value, list) else [value])]
     if name == "env_kwargs":
-        return parse(text, "--env-kwargs")
+        if not isinstance(keywords := parse(text, "--env-kwargs"), dict):
+            raise ConfigError(f"--env-kwargs cannot be {text!r:.80}. Write it as '{{name: value, other: value}}'.")
+        return keywords
     if isinstance(text, list):
         return ",".join(text)
     optional = type(None) in typing.get_args(Config.model_fields[name].annotation)

@@ -5,7 +5,7 @@ import argparse
 import surefoot
 from surefoot.cli.flags import add_settings, settings_of
 from surefoot.config.settings import Config
-from surefoot.errors import ConfigError
+from surefoot.errors import ConfigError, command_line
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -22,4 +22,8 @@ def run(arguments: argparse.Namespace) -> None:
     settings = {"env": arguments.environment} | settings_of(arguments)
     if arguments.environment not in (None, settings["env"]):
         raise ConfigError(f"Both {arguments.environment!r} and {settings['env']!r} name the environment. Give one.")
+    if (arguments.environment or "").endswith((".yaml", ".yml")):
+        raise ConfigError(
+            f"That is a file of settings. Use: {command_line('train', '--config', arguments.environment)}"
+        )
     surefoot.train(preset=arguments.preset, config=arguments.config, quiet=arguments.quiet, **settings)

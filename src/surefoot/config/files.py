@@ -36,7 +36,7 @@ def read_settings(path: Path) -> dict[str, Any]:
         return {}
     if not isinstance(settings, dict):
         raise ConfigError(f"{path} must hold settings, one `name: value` a line.")
-    empty = {"env_kwargs": {}, "wrappers": []}  # what is meant when every line under them is commented out
+    empty: dict[str, Any] = {"env_kwargs": {}, "wrappers": []}  # when every line under them is commented out
     return {str(name): empty.get(name) if value is None else value for name, value in settings.items()}
 
 
@@ -63,7 +63,8 @@ def parse(content: bytes | str, origin: str) -> Any:
         where = f", line {mark.line + 1}" if mark else ""
         problem = getattr(error, "problem", None) or str(error).partition("\n")[0]
         raise ConfigError(
-            f"{origin}{where} is not valid YAML: {problem}. Write `name: value`, indent with spaces, save as UTF-8."
+            f"{origin}{where} is not valid YAML: {problem}. Write `name: value` with a plain colon and a plain space"
+            " (not a no-break one), indent with spaces, and save as UTF-8."
         ) from error
 
 

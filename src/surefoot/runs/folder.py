@@ -32,6 +32,9 @@ class Run(os.PathLike[str]):
     path: Path
     trained: "Agent | None" = None
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "path", Path(self.path).expanduser())
+
     def __fspath__(self) -> str:
         return str(self.path)
 
@@ -49,7 +52,7 @@ class Run(os.PathLike[str]):
     def summary(self) -> dict[str, Any]:
         """How the run ended: `steps`, `seconds`, `score`, `solved` and more."""
         try:
-            return json.loads(Path(self.path, SUMMARY).read_bytes())
+            return json.loads((self.path / SUMMARY).read_bytes())
         except (OSError, ValueError) as error:
             raise RunError(f"{self.path} has no summary. Finish it: {command_line('resume', self.path)}") from error
 
@@ -84,7 +87,7 @@ class Run(os.PathLike[str]):
     @contextlib.contextmanager
     def _whole_lines(self, name: str) -> Iterator[list[str]]:
         """A running or killed run may have written only part of its last line."""
-        path = Path(self.path, name)
+        path = self.path / name
         try:
             yield path.read_text(encoding="utf-8").split("\n")[:-1]
         except (OSError, ValueError, TypeError) as error:

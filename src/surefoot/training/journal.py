@@ -29,7 +29,7 @@ class Journal:
     def __init__(self, writer: RunWriter, config: Config, facts: Facts, state: State, started: float) -> None:
         self.writer, self.state, self.record = writer, state, Record()
         self._config, self._facts = config, facts
-        self.settings = effective_settings(config, bool(facts.actions.bounded))
+        self.settings = Config(**effective_settings(config, bool(facts.actions.bounded))).given()
         self._started = started  # on the monotonic clock, as if the run had never been stopped
         self._log_sizes: dict[str, int] = {}
         self._saved_at = time.monotonic()

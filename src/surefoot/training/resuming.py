@@ -39,6 +39,8 @@ def resumed_request(folder: Path, latest: Checkpoint | None, changes: dict[str, 
     changed = [name for name in new if new[name] != old[name]]
     if latest is not None:
         _refuse_changes(changed, before, settings, latest)
+        # No rule may choose these anew: not even a setting that was added after the run was made.
+        settings |= {name: getattr(before, name) for name in _FIXED}
         extended = any(name in changed or name in changes for name in BUDGETS)
         if extended and latest.notes["record"]["confirmed"] is not None and "target" not in [*changed, *changes]:
             settings["target"] = None  # or a run that has met its target would stop at once

@@ -7,7 +7,6 @@ from typing import Any
 
 import gymnasium as gym
 import jax
-import numpy as np
 
 from surefoot.config.files import plain
 from surefoot.config.settings import Config

@@ -12,10 +12,10 @@ from surefoot.training.budget import share_spent
 
 _BARS = "▁▂▃▄▅▆▇█"
 _HEALTH = {
-    "kl": "KL",
-    "clip_fraction": "clip fraction",
-    "entropy": "entropy",
-    "explained_variance": "explained variance",
+    "kl": "KL {:.2g}",
+    "clip_fraction": "clip fraction {:.2f}",
+    "entropy": "entropy {:.2f}",
+    "explained_variance": "explained variance {:z.2f}",
 }
 
 
@@ -113,7 +113,7 @@ class PlainView(View):
         return ", ".join(f"{name} {value:.4g}" for name, value in scores.items() if value is not None)
 
     def _health(self) -> str:
-        return ", ".join(f"{label} {self._latest[name]:.2g}" for name, label in _HEALTH.items() if name in self._latest)
+        return ", ".join(form.format(self._latest[name]) for name, form in _HEALTH.items() if name in self._latest)
 
 
 class LiveView(PlainView):
