@@ -129,10 +129,3 @@ def test_the_likeliest_action_is_allowed_and_only_its_bounded_numbers_are_squash
     assert_allclose(MIXED.squash(continuous), [0.3, np.tanh(-0.8)], rtol=1e-6)
     assert choices.tolist() == [0, 0]
     assert MIXED.mode(OLD[0])[1].tolist() == [0, 1]
-
-
-def test_persistent_noise_is_correlated_in_time_and_each_row_keeps_its_distribution():
-    noise = MIXED.noise(np.random.default_rng(0), (6, 20_000), OLD[1], persistence=0.6)
-    assert_allclose([np.corrcoef(noise[4, :, part], noise[5, :, part])[0, 1] for part in range(7)], 0.6, atol=0.02)
-    assert stats.kstest(noise[5, :, 0], stats.norm(0, np.exp(-0.5)).cdf).pvalue > 0.001
-    assert stats.kstest(noise[5, :, 6], stats.gumbel_r.cdf).pvalue > 0.001

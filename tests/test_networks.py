@@ -65,8 +65,8 @@ def test_activations(activation, function):
 
 
 @pytest.mark.parametrize("layer_norm", ["none", "rms", "layer"])
-def test_separate_towers_normalize_each_layer_before_its_activation(layer_norm):
-    network, weights = build(hidden=(6, 4), layer_norm=layer_norm, activation="relu")
+def test_separate_towers_normalize_each_layer_before_their_own_activation(layer_norm):
+    network, weights = build(hidden=(6, 4), layer_norm=layer_norm, activation="relu", critic_activation="tanh")
     weights = scrambled(weights)
 
     def tower(role, x=X):
@@ -77,7 +77,7 @@ def test_separate_towers_normalize_each_layer_before_its_activation(layer_norm):
             if layer_norm == "layer":
                 x = (x - x.mean(axis=1, keepdims=True)) / x.std(axis=1, keepdims=True)
                 x = x * weights[f"{name}.scale"] + weights[f"{name}.shift"]
-            x = np.maximum(x, 0)
+            x = np.maximum(x, 0) if role == "actor" else np.tanh(x)
         return dense(weights, f"{role}.output", x)
 
     means, values = run(network, weights)

@@ -22,7 +22,7 @@ USUAL = {
     "learning_rate_schedule": "constant", "clip_schedule": "constant", "entropy_schedule": "constant",
     "critic_learning_rate": None, "critic_epochs": None, "critic_lambda": None, "critic_replay": 0,
     "reward_floor": None, "noise_persistence": 0, "action_penalty": 0, "average_weights": 0,
-    "whole_episodes": False, "distribution": "gaussian", "memory": "none", "history": 1,
+    "whole_episodes": False, "distribution": "gaussian", "memory": "none", "history": 1, "critic_activation": None,
 }  # fmt: skip
 CORRIDOR = {
     "env": "surefoot/Corridor-v0", "iterations": 90, "num_envs": 12, "whole_episodes": True, "rollout_steps": 40,

@@ -10,7 +10,7 @@ from probes import Bench, Cue, Steady
 from scipy import special, stats
 
 from surefoot.learning import descent
-from surefoot.learning.samples import sequences
+from surefoot.learning.samples import sequences, with_replay
 from surefoot.policy.distributions import ActionHead
 
 loss = jax.jit(descent.loss, static_argnums=0)
@@ -67,6 +67,16 @@ def test_the_joint_loss_is_the_sum_of_its_terms_over_the_valid_samples():
     assert {name: float(terms[name]) for name in expected} == pytest.approx(expected, abs=1e-5)
     weighted = expected["actor_loss"] - 0.3 * expected["entropy"] + 0.7 * expected["critic_loss"]
     assert total == pytest.approx(weighted, abs=1e-5)
+
+
+def test_a_replayed_rollout_gets_the_targets_that_it_would_get_if_it_were_new():
+    with Bench(Cue) as bench:
+        earlier = bench.collect()
+        bench.learn(earlier)
+        new, afresh = bench.samples(bench.collect()), bench.samples(earlier)
+        both = with_replay(bench.learner.estimator, bench.state.weights, None, new, earlier, bench.numbers)
+    for field in ("target", "old_value", "valid"):
+        assert_allclose(getattr(both, field), np.hstack([getattr(new, field), getattr(afresh, field)]), atol=1e-6)
 
 
 class Cockpit(Cue):
@@ -135,6 +145,17 @@ def test_the_actor_stops_at_the_first_step_past_target_kl_and_the_critic_goes_on
     for name in (name for name in same.state.weights if name.startswith("actor.")):
         assert_allclose(stopped.state.weights[name], same.state.weights[name], atol=1e-6)
     assert stopped.state.optimizers["actor"]["count"] == taken
+
+
+def test_the_agent_is_an_average_of_the_actor_that_leaves_out_its_first_weights():
+    with Bench(Cue, learning_rate=0.01, average_weights=0.5) as bench:
+        history = []
+        for _ in range(3):
+            bench.learn()
+            history.append(bench.state.weights)
+    for name, weight in bench.state.policy.weights.items():
+        shares = [1, 2, 4] if name.startswith("actor.") else [0, 0, 1]
+        assert_allclose(weight, np.average([weights[name] for weights in history], axis=0, weights=shares), atol=1e-6)
 
 
 def test_adaptive_kl_brakes_the_actor_alone():
