@@ -10,6 +10,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 from helpers import tiny_run
 
 import surefoot
+from surefoot.envs.probe import inspect_env
 from surefoot.errors import ConfigError, EnvError
 from surefoot.training.episodes import play
 
@@ -102,6 +103,11 @@ def test_a_native_vector_trains_and_its_agent_is_scored():
     assert run.agent.facts.time_limit == 500
     assert run.episodes and all(row["return"] == row["length"] >= 8 for row in run.episodes)
     assert surefoot.evaluate(run, episodes=6).lengths.min() >= 8
+
+
+@pytest.mark.parametrize("kind", ["sync", "vector_entry_point"])
+def test_a_time_limit_given_to_make_vec_is_the_one_that_counts(kind):
+    assert inspect_env(gym.make_vec("CartPole-v1", 2, kind, max_episode_steps=900)).time_limit == 900
 
 
 def test_a_factory_may_return_a_vector_and_wrappers_are_then_those_for_vectors():

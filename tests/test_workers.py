@@ -7,6 +7,7 @@ import threading
 import time
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import psutil
 import pytest
@@ -87,6 +88,22 @@ def test_a_failing_worker_is_an_error_that_says_why(fault, message):
     timeout = 1 if fault == "hang" else None
     with pytest.raises(EnvError, match=message), open_batch(faulty(fault), 2, 1, step_timeout=timeout) as batch:
         walk(batch)
+
+
+def test_the_very_first_reset_has_the_time_limit_too():
+    class Stuck(Walk):
+        def reset(self, **_):
+            time.sleep(120)
+
+    with pytest.raises(EnvError, match="hung"):
+        tiny_run(Stuck, workers=1, step_timeout=0.2)
+
+
+def test_an_eval_env_that_is_a_vector_steps_itself_beside_workers():
+    def vector():
+        return gym.vector.SyncVectorEnv([lambda: Walk(pay=7, length=2)] * 4)
+
+    assert tiny_run(Walk, workers=1, eval_env=vector, score_episodes=3).score == 14
 
 
 def faulty(fault, **options):

@@ -120,7 +120,8 @@ class _Walk(NamedTuple):
 def _walk(batch: Batch, steps: int, seconds: float) -> _Walk:
     buffers, deadline = batch.buffers, time.monotonic() + seconds
     rewards: list[float] = []
-    returns, lengths, trace, longest, totals = [], [], [], 0, np.zeros(batch.size)
+    trace: list[int] = []
+    returns, lengths, longest, totals = [], [], 0, np.zeros(batch.size)
     extremes: dict[str, np.ndarray] = {}
     for _ in batch.random_walk(seed=0):
         rewards += buffers.reward[buffers.command == STEP].tolist()

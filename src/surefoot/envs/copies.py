@@ -27,7 +27,7 @@ class Copies(Batch):
     def _advance(self) -> EndInfo:
         buffers, facts, nest = self.buffers, self.facts, self.facts.actions.nest
         actions = facts.actions.decode(buffers.continuous, buffers.choices)
-        rewards = [0.0] * self.size
+        rewards: list[Any] = [0.0] * self.size
         buffers.terminated[:] = buffers.truncated[:] = False
         ended = []
         for row, command in enumerate(buffers.command.tolist()):

@@ -44,5 +44,6 @@ def time_steps(env: gym.Env, facts: Facts, steps: int = 100, seconds: float = 0.
         costs = watch.costs[1:]  # a first step often loads or compiles something
         if len(costs) >= steps or (len(costs) >= 2 and sum(cost.seconds for cost in costs) >= seconds):
             break
-    cpu = statistics.fmean(cost.cpu_seconds for cost in costs)
-    return StepCost(max(statistics.median(cost.seconds for cost in costs), cpu, 1e-9), cpu)
+    durations, cpu_times = zip(*costs, strict=True)
+    cpu = min(statistics.fmean(cpu_times), statistics.fmean(durations))  # reading the CPU clock takes CPU time too
+    return StepCost(max(statistics.median(durations), cpu, 1e-9), cpu)

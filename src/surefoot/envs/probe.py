@@ -68,12 +68,13 @@ def inspect_env(env: Any) -> Facts:
     if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
         raise EnvError(OLD_API)
     observations.flatten(result[0], env.num_envs if vector else 1)
-    spec = env.spec or (getattr(env.unwrapped, "get_attr", None) and env.unwrapped.get_attr("spec")[0])
+    spec = env.unwrapped.get_attr("spec")[0] if vector and hasattr(env.unwrapped, "get_attr") else env.spec
+    native_limit = spec and vector and spec.kwargs.get("max_episode_steps")  # make_vec leaves the spec's own as it was
     return Facts(
         observation_space,
         action_space,
         _find_mask(env, *result) if actions.sizes else None,
-        getattr(spec, "max_episode_steps", None) or _wrapped_time_limit(env),
+        native_limit or getattr(spec, "max_episode_steps", None) or _wrapped_time_limit(env),
         getattr(spec, "reward_threshold", None),
         env.num_envs if vector else None,
     )
