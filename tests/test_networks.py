@@ -11,12 +11,11 @@ from scipy import signal, special
 from surefoot.config.settings import Config
 from surefoot.envs.probe import Facts
 from surefoot.policy import encoders
-from surefoot.policy.layers import Layers, Style
+from surefoot.policy.layers import Layers
 from surefoot.policy.memory import gru
 from surefoot.policy.network import Inputs, Network
 
 FACTS = Facts(spaces.Box(-1, 1, (5,)), spaces.Box(-1, 1, (2,)))
-STYLE = Style("tanh", "none", "orthogonal", "float32")
 X = np.random.default_rng(0).normal(size=(7, 5)).astype(np.float32)
 
 
@@ -38,10 +37,11 @@ def run(network, weights):
 
 def run_layers(function):
     """The result of `function(layers)` with new, scrambled weights; and those weights."""
-    new = Layers({}, STYLE, np.random.default_rng(0))
+    style = build(activation="tanh", initialization="orthogonal")[0].style
+    new = Layers({}, style, np.random.default_rng(0))
     jax.eval_shape(lambda: function(new))
     weights = scrambled(new.weights)
-    return jax.jit(lambda weights: function(Layers(weights, STYLE)))(weights), weights
+    return jax.jit(lambda weights: function(Layers(weights, style)))(weights), weights
 
 
 def dense(weights, name, x):
@@ -60,7 +60,7 @@ def dense(weights, name, x):
     ],
 )
 def test_activations(activation, function):
-    layers = Layers({}, Style(activation, "none", "orthogonal", "float32"))
+    layers = Layers({}, build(activation=activation)[0].style)
     assert_allclose(jax.jit(lambda x: layers.activate("layer", x))(X), function(X), atol=5e-4)
 
 
