@@ -50,6 +50,11 @@ def test_variants_share_budget_and_evaluation_and_take_only_settings_that_they_r
     assert "clip does not apply to trpo." in plan.notes
 
 
+def test_all_variants_step_the_same_simulator():
+    plan = plan_of(vary={"num_envs": [1, 8]}, env="CartPole-v1")
+    assert [variant.config.backend for variant in plan.variants] == ["gymnasium", "gymnasium"]
+
+
 def test_presets_bring_their_environment_and_their_common_budget():
     plan = plan_of(presets=["corridor-ppo", "corridor-reinforce"])
     assert (plan.title, plan.target, plan.notes) == ("surefoot/Corridor-v0, 90 iterations, 3 seeds", 34, [])

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -31,7 +32,7 @@ def draw_comparison(comparison: Comparison, shown: Sequence[Panel] = _PANELS, co
     """Each variant's interquartile mean over the seeds, inside its 95% interval."""
     names = [name if len(name) <= 100 else f"{name[:49]}…{name[-50:]}" for name in comparison.trials]
     handles = [Line2D([], [], **charts.pen(position)) for position in range(len(names))]
-    target = {"color": charts.GRAY, "linestyle": "--", "linewidth": 1}
+    target: dict[str, Any] = {"color": charts.GRAY, "linestyle": "--", "linewidth": 1}
     if comparison.target is not None:
         names, handles = [*names, f"target {comparison.target:g}"], [*handles, Line2D([], [], **target)]
     across = max(1, min(len(names), _LEGEND_CHARACTERS * columns // 3 // (max(map(len, names)) + 8)))

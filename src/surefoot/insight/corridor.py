@@ -57,7 +57,7 @@ def _visits(probabilities: np.ndarray) -> np.ndarray:
     visits, here = [], _START
     for _ in range(HORIZON):
         visits.append(here[:, None] * probabilities)
-        here = np.bincount(_NEXT[~_ENDS], visits[-1][~_ENDS], CELLS)
+        here = np.bincount(_NEXT[~_ENDS], visits[-1][~_ENDS], CELLS).astype(float)
     return np.array(visits)
 
 

@@ -16,8 +16,10 @@ from surefoot.studies.results import Comparison
 from surefoot.training.view import choose_view
 
 TITLE = "From REINFORCE to PPO"
+_ITERATIONS = 40
 
-# The presets pin every other setting, so the page does not drift with Surefoot's defaults.
+# The presets pin every other setting, so the page does not drift with Surefoot's defaults. TRPO needs its critic apart
+# from its actor, and PPO gets the same, so that the two differ only in how the actor moves.
 _VARIANTS: dict[str, dict[str, Any]] = {
     "REINFORCE": {"preset": "corridor-reinforce"},
     "TRPO": {
@@ -27,7 +29,7 @@ _VARIANTS: dict[str, dict[str, Any]] = {
         "epochs": 4,
         "minibatch_size": None,
     },
-    "PPO": {"preset": "corridor-ppo"},
+    "PPO": {"preset": "corridor-ppo", "shared": False, "update": "separate"},
 }
 
 
@@ -55,7 +57,9 @@ def _refuse_other(path: Path) -> None:
 
 
 def _race(folder: Path, seeds: int) -> Comparison:
-    race = compare(variants=_VARIANTS, seeds=seeds, out=folder, quiet=True, eval_every=1, backend="gymnasium")
+    race = compare(
+        variants=_VARIANTS, seeds=seeds, out=folder, quiet=True, iterations=_ITERATIONS, eval_every=600, workers=0
+    )
     if race.failures:
         raise RunError(f"A run on the corridor failed: {race.failures}")
     return race
@@ -164,8 +168,9 @@ def _results(race: Comparison) -> Html:
     shown: list[Panel] = [("training", "steps"), ("training", "seconds"), ("kl", "steps"), ("clip_fraction", "steps")]
     return section(
         "6. REINFORCE, TRPO and PPO on the corridor",
-        "Each gets the same seeds, and the same number of batches of 12 episodes. REINFORCE makes one gradient step a"
-        " batch and has no critic. TRPO makes one step as long as its bound allows. PPO makes four clipped steps.",
+        f"Each gets the same actor, the same seeds and {_ITERATIONS} batches of 12 episodes. REINFORCE makes one"
+        " gradient step a batch, with no critic. TRPO makes one step as long as its bound allows, and PPO makes four"
+        " clipped steps; both of them have a critic of their own.",
         figure(
             draw_comparison(race, shown, columns=2),
             "Returns of the training episodes, whose actions are sampled, and how far each update moved the policy."

@@ -123,8 +123,8 @@ def clipping() -> Figure:
             dual = objectives.dual_clipped(ratio, advantage, clip, DUAL_CLIP)
             if advantage < 0:
                 axes.plot(ratio, dual, color=GREEN, linestyle=":", linewidth=3, label="dual-clipped")
-            axes.plot(1, advantage, "o", color=BLACK, label="where an update starts")
+            axes.plot(1, advantage, "o", color=BLACK, label="start")
             axes.set(title=f"{title}: A = {advantage:+g}".replace("-", "−"), xlabel="probability ratio r")
             axes.set_ylabel("objective")
-            axes.legend(loc="upper left" if advantage > 0 else "upper right", frameon=True, edgecolor="none")
+            axes.legend(loc="lower right" if advantage > 0 else "upper right", ncols=2)
     return figure

@@ -54,7 +54,7 @@ class Trial:
     def arrival(self, target: float | None, axis: Axis) -> float | None:
         """When an evaluation first averaged `target`; None if none did."""
         curve = self.curves["evaluation"]
-        reached = np.flatnonzero(curve.values >= target) if target is not None else ()
+        reached = np.flatnonzero(curve.values >= (np.inf if target is None else target))
         return float(getattr(curve, axis)[reached[0]]) if len(reached) else None
 
 

@@ -1,5 +1,7 @@
 """The study folder: `study.json` says what it studies, and each trial is a run folder inside it."""
 
+import contextlib
+import functools
 import hashlib
 import json
 import re
@@ -74,14 +76,23 @@ def _identity(plan: Plan) -> list[dict[str, Any]]:
 
 
 def _code_in(value: Any) -> list[Any]:
-    """The code and constants of the functions among some settings that a run cannot refer to."""
+    """The code of the functions among some settings that a run cannot refer to, and the plain values that they use."""
     if isinstance(value, Mapping | list | tuple):
         return [found for item in (value.values() if isinstance(value, Mapping) else value) for found in _code_in(item)]
+    if isinstance(value, functools.partial):
+        arguments = [*value.args, *value.keywords.values()]
+        return [references.describe(value.func), *_code_in(value.func), *_plain_among(arguments)]
     if not isinstance(value, types.FunctionType) or not references.is_placeholder(references.describe(value)):
         return []
-    code, enclosed = value.__code__, [cell.cell_contents for cell in value.__closure__ or ()]
-    constants = (*code.co_consts, *(value.__defaults__ or ()), *enclosed)
-    return [code.co_code.hex(), code.co_names, *(item for item in constants if isinstance(item, str | int | float))]
+    code = value.__code__
+    used = [*code.co_consts, *(value.__defaults__ or ()), *map(value.__globals__.get, code.co_names)]
+    with contextlib.suppress(ValueError):  # an enclosed variable that has no value yet
+        used += [cell.cell_contents for cell in value.__closure__ or ()]
+    return [code.co_code.hex(), code.co_names, *_plain_among(used)]
+
+
+def _plain_among(values: list[Any]) -> list[Any]:
+    return [value for value in values if isinstance(value, str | int | float)]
 
 
 def _difference(theirs: list[dict[str, Any]], ours: list[dict[str, Any]]) -> str | None:

@@ -58,6 +58,9 @@ def make_plan(
     if not (asked.steps or asked.iterations):
         common |= _budget(of_presets)
     variants = expand(choices, file, common)
+    backend_varies = any("backend" in choice.own | choice.varied for choice in choices)
+    if len({variant.config.backend for variant in variants}) > 1 and not backend_varies:
+        variants = expand(choices, file, common | {"backend": "gymnasium"})
 
     lengths = {_steps_at_most(variant.config) for variant in variants}
     evaluation = _EPISODES | {"eval_every": math.ceil(min(lengths) / EVALUATIONS)}
