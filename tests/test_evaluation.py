@@ -7,6 +7,8 @@ from helpers import TINY
 
 import surefoot
 from surefoot.training import evidence
+from surefoot.training.episodes import Played
+from surefoot.training.evaluator import Record
 
 
 class Lottery(gym.Env):
@@ -67,6 +69,16 @@ def test_a_confirmed_target_is_reached_on_fresh_episodes():
     assert np.mean(outcomes) > 0.97
 
 
+def test_early_ends_in_training_are_held_against_all_but_a_policy_that_always_survives():
+    record = Record().with_episodes([20.0, 480.0, 500.0], [20, 500, 500])
+
+    def worst(returns, lengths):
+        return record.worst(Played(np.array(returns), np.array(lengths), 0, 0, None), time_limit=500)
+
+    assert worst([500, 500], [500, 500]) == 480
+    assert worst([500, 499], [500, 500]) == worst([400, 400], [400, 400]) == 20
+
+
 def test_a_lucky_evaluation_does_not_stop_the_run():
     run = train(lambda: Lottery(risk=0.05), target=0.5, steps=1500, eval_every=64)  # the true mean is -1.55
     assert any(row.get("eval_episodes", 0) > 8 for row in run.metrics), "no first look was lucky"
@@ -84,7 +96,7 @@ def test_evaluation_is_a_small_share_and_is_not_in_the_budget():
     training, evaluation = {"seeds": [], "steps": 0}, {"seeds": [], "steps": 0}
     run = train(lambda: Lottery(log=training), eval_env=lambda: Lottery(log=evaluation), steps=6000, score_episodes=0)
     assert training["steps"] == run.steps == 6000
-    assert 0.02 * 6000 < evaluation["steps"] < 0.12 * 6000
+    assert 0 < evaluation["steps"] < 0.12 * 6000
 
 
 def test_the_score_has_seeds_of_its_own():

@@ -57,8 +57,8 @@ RECIPES = {
 }  # fmt: skip
 # The shape of each matrix, in order, by its owner.
 LAYERS = {
-    "corridor-ppo": {"shared": [(9, 32)], "actor": [(32, 2)], "critic": [(32, 1)]},
-    "corridor-reinforce": {"actor": [(9, 32), (32, 2)]},
+    "corridor-ppo": {"shared": [(9, 128)], "actor": [(128, 2)], "critic": [(128, 1)]},
+    "corridor-reinforce": {"actor": [(9, 128), (128, 2)]},
     "lander-dual-clip": {
         "shared": [(8, 256), (128, 128), (64, 64), (32, 32)],
         "actor": [(256, 64), (64, 4)],

@@ -1,3 +1,3 @@
-from surefoot.cli.main import main
+from surefoot.cli.main import program
 
-main()
+program()

@@ -1,6 +1,7 @@
 """The `surefoot` command. Each subcommand is a module here with `configure(parser)` and `run(arguments)`."""
 
 import argparse
+import gc
 import importlib
 import os
 import sys
@@ -49,6 +50,15 @@ def _dispatch(arguments: list[str]) -> None:
         near = did_you_mean(unknown[0].partition("=")[0], parser._option_string_actions)
         raise ConfigError(f"Unknown argument {unknown[0]!r}.{near} See: surefoot {name} --help")
     command.run(parsed)
+
+
+def program() -> NoReturn:
+    """`main` as the whole of a process, where tracing JAX's many lasting objects is a tenth of a short run."""
+    gc.set_threshold(50_000)
+    try:
+        main()
+    finally:
+        gc.freeze()
 
 
 def main(arguments: list[str] | None = None) -> NoReturn:

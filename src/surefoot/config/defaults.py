@@ -15,6 +15,7 @@ STEPS_WITHOUT_TARGET = 1_000_000
 MAX_ROLLOUT_BYTES = 8 * 2**30
 MAX_WEIGHTS = 250_000_000
 
+_FEW_COPIES = 8  # whoever has no more pays for steps, and not for updates
 _SAMPLES_PER_ROLLOUT = {"ppo": 1024, "a2c": 256, "trpo": 2048}
 _ONE_STEP: dict[str, Any] = {"objective": "policy_gradient", "epochs": 1, "minibatch_size": None}
 _BY_ALGORITHM: dict[str, dict[str, Any]] = {
@@ -86,7 +87,10 @@ def _rollout(config: Config, given: dict[str, Any], facts: Facts) -> dict[str, A
     else:
         length = max(_SAMPLES_PER_ROLLOUT.get(config.algorithm, 2048) // config.num_envs, 8)
     length = given.get("rollout_steps", multiple * math.ceil(length / multiple))
-    return {"rollout_steps": length, "sequence_length": max(n for n in range(1, 17) if length % n == 0)}
+    chosen = {"rollout_steps": length, "sequence_length": max(n for n in range(1, 17) if length % n == 0)}
+    if config.algorithm == "ppo" and config.num_envs <= _FEW_COPIES and not {"rollout_steps", "iterations"} & {*given}:
+        chosen["rollout_growth"] = 16_000
+    return chosen
 
 
 def _network(config: Config, given: dict[str, Any], facts: Facts) -> dict[str, Any]:
@@ -113,6 +117,7 @@ def _budget(config: Config, given: dict[str, Any], facts: Facts) -> dict[str, An
 def _evaluation(config: Config, given: dict[str, Any], facts: Facts) -> dict[str, Any]:
     """Whoever sets the number of copies may have no more to give, so evaluation makes none."""
     chosen = {"eval_max_steps": facts.time_limit} if facts.time_limit and config.eval_env is None else {}
+    chosen["eval_episodes"] = min(max(config.num_envs, 4), 8)
     if "num_envs" in given and config.backend != "envpool":
         chosen["eval_num_envs"] = 0 if config.eval_env is None else min(config.num_envs, config.eval_num_envs)
     return chosen

@@ -58,6 +58,7 @@ def ignored_settings(config: Config, continuous: bool) -> dict[str, str]:
         (config.update == "joint" and not trpo, "critic_epochs critic_max_grad_norm", "it needs update=separate"),
         (not can_replay(config), "critic_replay", "it needs a separate critic with no memory, and update=separate"),
         (not has_aids, "aid_steps", "there is no reward_floor, noise_persistence or action_penalty to fade"),
+        (config.whole_episodes, "rollout_growth", "whole_episodes sets the length of a rollout"),
         (config.value_loss != "clipped", "value_clip", "only value_loss=clipped reads it"),
         (schedules == {"constant"}, "schedule_end schedule_steps", "every schedule is constant"),
         (config.memory == "none", "memory_size sequence_length", "it needs memory=gru"),

@@ -83,6 +83,9 @@ class Config(BaseModel):
     )
 
     rollout_steps: Size = _setting("advantages", 32, "Steps of each copy in a rollout.")
+    rollout_growth: Count = _setting(
+        "advantages", 0, "Rollouts start a quarter as long, and grow to rollout_steps over this many steps."
+    )
     whole_episodes: bool = _setting("advantages", False, "A rollout is one episode a copy, cut at rollout_steps.")
     advantage: Any = _setting("advantages", "gae", "gae, reward_to_go, episode_return, or your own function.")
     gamma: Fraction = _setting("advantages", 0.99, "Discount per step.")

@@ -54,12 +54,13 @@ class Collector:
         persistence = config.noise_persistence * aid_strength(steps, config.aid_steps)
         noise = head.noise(rng, (length, self.batch.size), policy.weights.get(LOG_STD, 0.0), persistence)
         after_end = IDLE if config.whole_episodes else RESET
+        grown = max(steps / config.rollout_growth, 0.25) if config.rollout_growth and not config.whole_episodes else 1
         for row in range(length):
             self._record_observation(rollout, row)
             commands = np.where(self._needs_reset, after_end, STEP)
             if steps + len(commands) > limit:
                 commands[np.flatnonzero(commands == STEP)[int(limit - steps) :]] = IDLE
-            if not commands.any():
+            if row >= grown * length or not commands.any():
                 break
             if buffers.mask is not None:
                 rollout.mask[row] = buffers.mask

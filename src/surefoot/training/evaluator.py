@@ -17,9 +17,11 @@ from surefoot.training import evidence
 from surefoot.training.episodes import Played, play
 
 _RECENT_EPISODES = 32
-_PATIENCE = 12  # steps of training for each step that the last evaluation cost
-_PATIENCE_NEAR_TARGET = 2
+_PATIENCE = 12  # steps of training for each step that a look costs
+_PATIENCE_NEAR_TARGET = 4
+_LEAST_WAIT = 640  # steps of each copy between looks, while the target is far
 _LEAST_TO_CONFIRM = 16
+_CONFIRM_SHARE = 0.5  # of the steps trained so far
 _SCORE_SHARE = 0.1
 
 
@@ -28,20 +30,45 @@ class Record:
     """What the evaluator knows of the run so far. It is saved with each checkpoint."""
 
     recent: list[float] = field(default_factory=list)  # returns of the latest training episodes
+    recent_lengths: list[int] = field(default_factory=list)
     first_mean: float | None = None  # of the first of them
     mean_length: float = 0.0
     evaluations: int = 0
     last_steps: int = 0
-    last_cost: float | None = None
+    last_mean: float | None = None
+    last_cost: float | None = None  # of the last look's first episodes
+    confirming_cost: float = 0.0  # of those that it played after them
     confirmed: float | None = None  # the target that has been confirmed
 
     def with_episodes(self, returns: list[float], lengths: list[int]) -> "Record":
         """The record after more training episodes."""
         if not returns:
             return self
-        recent = (self.recent + returns)[-_RECENT_EPISODES:]
-        first_mean = float(np.mean(returns)) if self.first_mean is None else self.first_mean
-        return replace(self, recent=recent, first_mean=first_mean, mean_length=float(np.mean(lengths)))
+        return replace(
+            self,
+            recent=(self.recent + returns)[-_RECENT_EPISODES:],
+            recent_lengths=(self.recent_lengths + lengths)[-_RECENT_EPISODES:],
+            first_mean=float(np.mean(returns)) if self.first_mean is None else self.first_mean,
+            mean_length=float(np.mean(lengths)),
+        )
+
+    def nearness(self, target: float) -> float:
+        """From 0, while at most 0.4 of the way from the first returns to `target` is gone, to 1 from 0.9 of it."""
+        if self.first_mean is None:
+            return 0.0
+        level = max(float(np.quantile(self.recent, 0.75)), -np.inf if self.last_mean is None else self.last_mean)
+        way = abs(target - self.first_mean)
+        return float(np.interp(level, (target - 0.6 * way, target - 0.1 * way), (0, 1)))
+
+    def worst(self, played: Played, time_limit: int) -> float:
+        """The return of a failure that `played` may have missed: the worst that training has lately seen.
+
+        If every episode lasted to the time limit with the same return, the task is to survive, and each step has been
+        a trial. Early ends in training are then put down to its noise.
+        """
+        survives = not played.returns.std() and played.lengths.min() >= time_limit
+        episodes = zip(self.recent, self.recent_lengths, strict=True)
+        return min((total for total, length in episodes if length >= time_limit or not survives), default=np.inf)
 
 
 class Evaluation(NamedTuple):
@@ -61,45 +88,59 @@ class Evaluator:
         self.cut = 0  # episodes that reached eval_max_steps
 
     def is_due(self, record: Record, steps: int) -> bool:
-        """Whether enough training has passed. Looks come sooner once training episodes get near the target."""
+        """Whether enough training has passed. Looks come sooner once training or the last look is near the target."""
         config, waited = self._config, steps - record.last_steps
         if config.eval_every != "auto":
             return 0 < config.eval_every <= waited
         length = record.mean_length or min(steps / config.num_envs, config.eval_max_steps)
         cost = record.last_cost or self._price(config.eval_episodes * length, length)
-        if config.target is not None and record.first_mean is not None:
-            near = config.target - 0.1 * abs(config.target - record.first_mean)
-            if np.quantile(record.recent, 0.75) >= near:
-                return waited >= _PATIENCE_NEAR_TARGET * cost
-        return waited >= _PATIENCE * cost
+        nearness = 0.0 if config.target is None else record.nearness(config.target)
+        far = max(_PATIENCE * cost, _LEAST_WAIT * config.num_envs)
+        return waited >= (1 - nearness) * far + nearness * _PATIENCE_NEAR_TARGET * cost + record.confirming_cost
 
     def evaluate(self, record: Record, policy: Policy, steps: int) -> tuple[Record, Evaluation]:
         """Play `eval_episodes`, and if they reach the target, as many more as it takes to confirm or to doubt it."""
         config, self._cost, self.touched[:] = self._config, 0.0, False
         rng = generator(config.seed, Stream.EVALUATION, record.evaluations)
-        returns = self._play(self._batch, policy, draw_seeds(rng, config.eval_episodes)).returns
-        confirmed = False
+        played = self._play(self._batch, policy, draw_seeds(rng, config.eval_episodes))
+        returns, confirmed, cost = played.returns, False, self._cost
         if config.target is not None and returns.mean() >= config.target:
-            worst = min(record.recent, default=returns.min())
-            if self._rehearsal is None or self._confirm(self._rehearsal, policy, rng, returns, worst)[1]:
-                # A rehearsal has already played enough episodes to have met the rare failures.
-                worst = np.inf if self._rehearsal else worst
-                returns, confirmed = self._confirm(self._batch, policy, rng, returns, worst)
-        record = replace(record, evaluations=record.evaluations + 1, last_steps=steps, last_cost=self._cost)
-        return replace(record, confirmed=config.target if confirmed else None), Evaluation(returns, confirmed)
+            if self._rehearsal is None:
+                returns, confirmed = self._confirm(self._batch, policy, rng, played, record, steps)
+            elif self._confirm(self._rehearsal, policy, rng, played, record, steps)[1]:
+                # The rehearsal has played enough episodes to have met the rare failures, so none need be imagined.
+                returns, confirmed = self._confirm(self._batch, policy, rng, played, Record(), steps)
+        return replace(
+            record,
+            evaluations=record.evaluations + 1,
+            last_steps=steps,
+            last_mean=float(returns.mean()),
+            last_cost=cost,
+            confirming_cost=self._cost - cost,
+            confirmed=config.target if confirmed else None,
+        ), Evaluation(returns, confirmed)
 
     def _confirm(
-        self, batch: Batch, policy: Policy, rng: np.random.Generator, returns: np.ndarray, worst: float
+        self, batch: Batch, policy: Policy, rng: np.random.Generator, played: Played, record: Record, steps: int
     ) -> tuple[np.ndarray, bool]:
-        target = self._config.target
+        """Play on until the target is confirmed, out of reach, or not yet worth the episodes that it would take."""
+        target, time_limit = self._config.target, self._config.eval_max_steps
         assert target is not None
-        while (needed := evidence.episodes_needed(returns, worst, target, _LEAST_TO_CONFIRM)) is not None:
-            if needed == len(returns):
-                return returns, True
-            # Whole rounds cost little more than part of one. Small stages find a failure before much is spent.
-            rounds = -(-min(needed - len(returns), 2 * len(returns)) // batch.size)
-            returns = np.append(returns, self._play(batch, policy, draw_seeds(rng, rounds * batch.size)).returns)
-        return returns, False
+        while True:
+            returns = played.returns
+            needed = evidence.episodes_needed(returns, record.worst(played, time_limit), target, _LEAST_TO_CONFIRM)
+            # A narrow pass takes many episodes to confirm, and widening it by training is then the cheaper way. That
+            # does not hold if every episode scores the same, which is usually the most that there is.
+            affordable = max(_CONFIRM_SHARE * steps / played.lengths.mean(), 2 * _LEAST_TO_CONFIRM)
+            if needed is None or needed == len(returns) or (needed > affordable and returns.std()):
+                return returns, needed == len(returns)
+            # A few episodes at once cost little more than one. Small stages find a failure before much is spent.
+            together = min(batch.size, 8)
+            count = together * -(-min(needed - len(returns), 3 * len(returns)) // together)
+            more = self._play(batch, policy, draw_seeds(rng, count))
+            played = more._replace(
+                returns=np.append(returns, more.returns), lengths=np.append(played.lengths, more.lengths)
+            )
 
     def score(self, record: Record, policy: Policy, steps: int, threshold: float | None) -> np.ndarray:
         """Returns on seeds that chose nothing. If their number is open, play on while `threshold` is in doubt."""

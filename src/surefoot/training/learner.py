@@ -129,7 +129,7 @@ class Learner:
             else:
                 epochs = (is_critic and config.critic_epochs) or config.epochs
                 norm = (is_critic and config.critic_max_grad_norm) or config.max_grad_norm or math.inf
-                valid = np.asarray(samples.valid).any(axis=0)
+                valid: Any = np.asarray(samples.valid).any(axis=0)
                 size = max((config.minibatch_size or math.inf) / self.estimator.sequence_length, 1)
                 order, count = (
                     (None, epochs) if size >= len(valid) else minibatches(rngs[role], valid, int(size), epochs)

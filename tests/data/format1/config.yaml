@@ -15,12 +15,13 @@ workers: 0
 step_timeout: null
 restarts: 0
 eval_every: 64
-eval_episodes: 8
+eval_episodes: 4
 eval_env: null
 eval_num_envs: 0
 eval_max_steps: 20
 score_episodes: 4
 rollout_steps: 16
+rollout_growth: 0
 whole_episodes: false
 advantage: gae
 gamma: 0.99

@@ -3,6 +3,7 @@ algorithm: ppo
 num_envs: 8
 eval_num_envs: 16
 rollout_steps: 256
+rollout_growth: 0
 whole_episodes: false
 advantage: gae
 gamma: 0.99

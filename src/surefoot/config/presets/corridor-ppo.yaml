@@ -14,5 +14,5 @@ value_weight: 0.5
 max_grad_norm: 1.0
 shared: true
 update: joint
-hidden: [32]         # the recipe leaves the width open
+hidden: [128]        # the recipe leaves the width open
 learning_rate: 1e-2  # and the rate

@@ -12,5 +12,5 @@ advantage: reward_to_go
 critic: false
 epochs: 1
 minibatch_size: null
-hidden: [32]         # the recipe leaves the width open
+hidden: [128]        # the recipe leaves the width open
 learning_rate: 1e-2  # and the rate

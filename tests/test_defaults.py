@@ -1,0 +1,94 @@
+"""The defaults learn with nothing set, and the aids among them leave the task as it is."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from helpers import UNSCORED
+
+import surefoot
+from surefoot.config.defaults import resolve
+from surefoot.envs.probe import Facts
+from surefoot.learning.aids import aid_strength, floor_rewards
+from surefoot.learning.samples import Rollout
+from surefoot.policy.distributions import ActionHead
+from surefoot.policy.statistics import Moments
+from surefoot.training.replay import Replay
+
+FACTS = Facts(gym.spaces.Box(-1, 1, (3,)), gym.spaces.Discrete(2), time_limit=200, reward_threshold=195.0)
+
+
+def plain_score(agent, env, episodes):
+    """Through the public Agent and an unwrapped gym.make, as a user would."""
+    env, total = gym.make(env), 0.0
+    for seed in range(episodes):
+        (observation, _), over = env.reset(seed=seed), False
+        agent.reset()
+        while not over:
+            observation, reward, terminated, truncated, _ = env.step(agent.act(observation))
+            total, over = total + reward, terminated or truncated
+    return total / episodes
+
+
+def test_the_lander_lands():
+    run = surefoot.train("LunarLander-v3", quiet=True)
+    assert run.solved
+    assert plain_score(surefoot.load(run), "LunarLander-v3", 50) >= 200
+
+
+@pytest.mark.parametrize("algorithm", ["ppo", "a2c", "reinforce", "trpo"])
+@pytest.mark.parametrize(("env", "threshold"), [("surefoot/Corridor-v0", 34), ("CartPole-v1", 475)])
+def test_every_algorithm_solves_the_small_tasks(algorithm, env, threshold):
+    run = surefoot.train(env, algorithm=algorithm, workers=0, quiet=True)
+    assert (run.summary["stopped_by"], run.solved) == ("target", True)
+    assert plain_score(run.agent, env, 10) >= threshold
+
+
+@pytest.mark.parametrize(
+    ("given", "target", "steps"),
+    [({}, 195, 5_000_000), ({"steps": 1e4}, None, 10_000), ({"target": 7}, 7, 5_000_000), ({"minutes": 2}, None, None)],
+)
+def test_the_threshold_is_the_target_only_when_no_budget_is_given(given, target, steps):
+    config = resolve(given, FACTS)
+    assert (config.target, config.steps) == (target, steps)
+
+
+def test_a_rate_or_lambda_that_the_user_gives_holds_for_the_critic_too():
+    config = resolve({"learning_rate": 1e-4, "gae_lambda": 0.5}, FACTS)
+    assert (config.critic_learning_rate, config.critic_lambda) == (None, None)
+
+
+def test_with_few_copies_rollouts_start_short_and_grow():
+    run = surefoot.train("CartPole-v1", num_envs=4, steps=19_000, backend="gymnasium", quiet=True, **UNSCORED)
+    sizes = np.diff([0] + [row["steps"] for row in run.metrics])  # resets take a few rows
+    assert (sizes[:10] <= 256).all() and (sizes[-3:-1] > 950).all()
+
+
+def test_the_aids_fade():
+    assert [aid_strength(steps, 100) for steps in (0, 100, 200, 1000)] == pytest.approx([1, 1, 0.25, 0.01])
+    assert aid_strength(10**9, None) == 1
+
+
+@pytest.mark.parametrize("scale", [1e-4, 1, 1e5])
+def test_the_reward_floor_has_no_scale_and_spares_large_gains(scale):
+    seen = Moments(np.float64(9), np.float64(scale), np.float64(4 * scale**2))
+    assert floor_rewards(np.array([-100, 0, 100]) * scale, seen, 5) == pytest.approx(np.array([-9, 0, 100]) * scale)
+
+
+def test_persistent_noise_is_correlated_in_time_but_samples_the_same_distribution():
+    head = ActionHead((False,), (2,))
+    noise = head.noise(np.random.default_rng(0), (16, 20_000), np.log(2.0), persistence=0.7)
+    continuous, choices = head.mode(np.log([1, 0.2, 0.8]) + noise)
+    assert continuous[-1].std() == pytest.approx(2, rel=0.03)
+    assert choices[-1].mean() == pytest.approx(0.8, abs=0.01)
+    for action in (continuous, choices):
+        assert np.corrcoef(action[-1, :, 0], action[-2, :, 0])[0, 1] == pytest.approx(0.7, abs=0.02)
+
+
+def test_replay_draws_whole_stretches_of_the_latest_rollouts():
+    replay, rng = Replay(2), np.random.default_rng(0)
+    for number in range(5):
+        label = np.tile(100 * number + np.arange(16), (3, 1))
+        earlier = replay.exchange(Rollout({"numbers": label}, None, {}, None, None, None, *[label] * 4), rng)
+    assert set(earlier.reward[0] // 100) == {2, 3}
+    assert len(set(earlier.reward[0])) == 16
+    assert (earlier.observation["numbers"] == earlier.reward[0]).all()
