@@ -1,11 +1,13 @@
 """Errors that a user can fix. Each message names the cause and the remedy."""
 
 import difflib
+import importlib
 import os
 import re
 import shlex
 import subprocess
 from collections.abc import Iterable
+from typing import Any
 
 
 class SurefootError(Exception):
@@ -34,6 +36,17 @@ class UntrustedError(RunError):
 
 class DivergedError(SurefootError):
     """An update produced NaN or infinity."""
+
+
+def require(module: str, extra: str) -> Any:
+    """Import a module that comes with an optional extra, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise ConfigError(
+            f"This needs {error.name}, which comes with the `{extra}` extra. In Surefoot's folder:"
+            f' pip install ".[{extra}]"'
+        ) from error
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:

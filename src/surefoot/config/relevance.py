@@ -43,6 +43,7 @@ def ignored_settings(config: Config, continuous: bool) -> dict[str, str]:
     one_step = config.epochs == 1 and config.minibatch_size is None
     has_aids = config.reward_floor or config.noise_persistence or (config.action_penalty and continuous)
     for_critic = "critic_learning_rate critic_epochs critic_max_grad_norm critic_replay critic_lambda"
+    for_critic += " critic_warmup"
     of_critic = "value_loss value_clip value_weight normalize_values shared critic_head critic_activation update"
     descent = "optimizer learning_rate learning_rate_schedule epochs minibatch_size max_grad_norm adam_epsilon"
     rules = [

@@ -64,6 +64,9 @@ class Config(BaseModel):
     )
     seed: Count = _setting("run", 0, "The seed of every random choice.")
     out: Path | None = _setting("run", None, "The run folder. By default, a new one under runs/.")
+    start_from: Path | None = _setting("run", None, "Start from this run's best weights, to fine-tune them.")
+    critic_warmup: Count = _setting("run", 0, "Steps in which only the critic learns, before the policy may move.")
+    tensorboard: bool = _setting("run", False, "Also write TensorBoard events into the run folder.")
     checkpoint_seconds: Weight = _setting("run", 30, "Seconds between checkpoints.")
     jit: bool = _setting("run", True, "Compile. Turn it off to use print and the debugger in your own functions.")
 

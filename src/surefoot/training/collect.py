@@ -78,6 +78,14 @@ class Collector:
             self._record_observation(rollout, length)
         return rollout, episodes, steps
 
+    def saturation(self, rollout: Rollout) -> dict[str, float]:
+        """As a metric, the share of bounded continuous actions that were at a bound; nothing if there are none."""
+        bounded = np.array(self.batch.facts.actions.bounded, bool)
+        if not bounded.any() or not rollout.valid.any():
+            return {}
+        actions = self._player.network.head.squash(rollout.continuous[rollout.valid])[:, bounded]
+        return {"saturation": float((np.abs(actions) > 0.99).mean())}
+
     def _advance(self, commands: np.ndarray) -> tuple[np.ndarray, dict[int, dict[str, float]]]:
         buffers = self.batch.buffers
         buffers.command[:], buffers.seed[:] = commands, self._seeds

@@ -77,9 +77,11 @@ class Learner:
         """Learn from `rollout`, which took `steps` steps of the environments."""
         config, numbers = self.config, self._numbers(state)
         observations = _with_observations(state.policy.observations, rollout)
-        rewards = state.rewards.merge(Moments.of(rollout.reward, rollout.valid))
+        new_rewards = Moments.of(rollout.reward, rollout.valid)
+        rewards = state.rewards.merge(new_rewards)
         # Before the first rollout there are no statistics to hold fixed.
-        normalize = Normalizer(state.policy.observations if state.iterations else observations)
+        acted_by = state.policy.observations
+        normalize = Normalizer(acted_by if acted_by is not None and acted_by.samples else observations)
         if config.reward_floor:
             deviations = config.reward_floor / aid_strength(state.steps, config.aid_steps)
             rollout = rollout._replace(reward=floor_rewards(rollout.reward, rewards, deviations))
@@ -98,6 +100,7 @@ class Learner:
         weights, values, metrics = jax.tree.map(np.asarray, (weights, values, metrics | terms))
         _require_finite(weights, state)
         metrics = self._complete({name: value.item() for name, value in metrics.items()}, weights, numbers)
+        metrics |= {"reward": float(new_rewards.mean), "reward_std": float(new_rewards.deviation)}
         kl, capacity = metrics["kl"], config.num_envs * config.rollout_steps
         counts_iterations = config.iterations is not None and config.steps is None
         return State(
@@ -166,6 +169,8 @@ class Learner:
             "kl_coefficient": state.kl_coefficient,
             "target_kl": config.target_kl or math.inf,
         }
+        if state.steps < config.critic_warmup:
+            numbers["learning_rate"] = numbers["max_kl"] = 0
         if config.critic_lambda is not None:
             numbers["critic_lambda"] = config.critic_lambda
         return {name: np.float32(value) for name, value in numbers.items()}

@@ -70,6 +70,7 @@ class Loop:
 
             record = journal.record.with_episodes([e.total for e in episodes], [e.length for e in episodes])
             row = {"iteration": state.iterations, "steps": steps, **_episode_metrics(episodes), **metrics}
+            row |= self.collector.saturation(rollout)
             last = share_spent(config, state.steps, state.iterations, journal.seconds) == 1 and config.eval_every != 0
             if last or self.evaluator.is_due(record, steps):
                 record, row = self._evaluate(state, record, row)
