@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from surefoot.policy.agent import Agent
 
 CONFIG, METRICS, EPISODES, SUMMARY, LOCK = "config.yaml", "metrics.jsonl", "episodes.csv", "summary.json", ".lock"
+EVENTS = "events.out.tfevents.*.surefoot"
 _HEADERS = {METRICS: b"", EPISODES: b"steps,copy,return,length\n"}
 
 
@@ -166,10 +167,12 @@ class RunWriter:
 
     def log(self, row: dict[str, Any], episodes: Iterable[tuple[int, int, float, int]]) -> None:
         """Append an iteration's row of metrics, and its episodes."""
-        self._append(
-            EPISODES, "".join(f"{steps},{copy},{total:.9g},{length}\n" for steps, copy, total, length in episodes)
-        )
-        self._append(METRICS, json.dumps({name: _brief(value) for name, value in row.items()}) + "\n")
+        texts = {
+            EPISODES: "".join(f"{steps},{copy},{total:.9g},{length}\n" for steps, copy, total, length in episodes),
+            METRICS: json.dumps({name: _brief(value) for name, value in row.items()}) + "\n",
+        }
+        for name, text in texts.items():
+            self.log_sizes[name] += self.append(name, text.encode())
 
     def sync_logs(self) -> None:
         """Have the logs on disk before a checkpoint that counts on them."""
@@ -179,19 +182,20 @@ class RunWriter:
 
     def abandon(self) -> None:
         """Empty the folder of a new run that failed before its first iteration, so that the name can be used again."""
-        self.remove(CONFIG, *_HEADERS, *(path.name for path in self.path.glob("*.safetensors")))
+        self.remove(CONFIG, *_HEADERS, "*.safetensors", EVENTS)
 
-    def remove(self, *names: str) -> None:
-        for name in names:
-            with writing(self.path / name):
-                (self.path / name).unlink(missing_ok=True)
+    def remove(self, *patterns: str) -> None:
+        for path in [path for pattern in patterns for path in self.path.glob(pattern)]:
+            with writing(path):
+                path.unlink(missing_ok=True)
 
     def finish(self, summary: dict[str, Any]) -> None:
         write_atomically(self.path / SUMMARY, json.dumps(summary, indent=2).encode() + b"\n")
 
-    def _append(self, name: str, text: str) -> None:
+    def append(self, name: str, content: bytes) -> int:
+        """Add to the end of a file, and return how many bytes that took."""
         with writing(self.path / name), (self.path / name).open("ab") as file:
-            self.log_sizes[name] += file.write(text.encode())
+            return file.write(content)
 
 
 def _brief(value: Any) -> Any:

@@ -14,6 +14,7 @@ from surefoot.config.settings import Config
 from surefoot.envs.probe import Facts
 from surefoot.policy.player import Policy
 from surefoot.runs import checkpoints
+from surefoot.runs.events import Events
 from surefoot.runs.folder import RunWriter
 from surefoot.runs.trust import ENVIRONMENT
 from surefoot.training.collect import Episode
@@ -32,6 +33,7 @@ class Journal:
         self.settings = Config(**effective_settings(config, bool(facts.actions.bounded))).given()
         self._started = started  # on the monotonic clock, as if the run had never been stopped
         self._log_sizes: dict[str, int] = {}
+        self._events = Events(writer) if config.tensorboard else None
         self._saved_at = time.monotonic()
         self._saved: tuple[State, Record] | None = None
         self.best_to_judge_again: State | None = None
@@ -77,11 +79,15 @@ class Journal:
         """Start writing, once everything that could refuse the run has had its say."""
         self.writer.begin(self.settings, self._log_sizes)
         self._log_sizes = dict(self.writer.log_sizes)
+        if self._events:
+            self._events.begin(self.seconds)
 
     def commit(self, state: State, record: Record, row: Metrics, episodes: list[Episode]) -> None:
         """Log an iteration, and make it the one that is saved."""
         self.writer.log(row, (episode[:4] for episode in episodes))
         self.state, self.record, self._log_sizes = state, record, dict(self.writer.log_sizes)
+        if self._events:
+            self._events.log(row)
 
     def offer(self, state: State, evaluation: Evaluation) -> None:
         """Keep this policy as the best if it has confirmed the target, or has the highest evaluation mean yet."""
