@@ -9,6 +9,7 @@ import pytest
 import surefoot
 from surefoot.errors import RunError
 from surefoot.insight import corridor, lessons, pages
+from surefoot.insight.outputs import Output
 
 
 def test_the_best_policy_on_the_corridor_is_worth_35():
@@ -45,7 +46,7 @@ def test_importance_weights_have_the_variance_that_the_figure_calls_exact():
 def test_text_on_a_page_is_never_markup():
     name = '"><script>alert(1)</script>'
     blocks = [pages.section(name, name, pages.table([[name], [name]], name), pages.element("img", alt=name))]
-    pages.write_page(Path("page.html"), name, blocks)
+    pages.write_page(Output(Path("page.html"), "mark"), name, blocks)
     page = Path("page.html").read_text()
     assert "<script" not in page and page.count("&quot;&gt;&lt;script&gt;") == 8
 

@@ -8,9 +8,9 @@ from typing import Any
 from surefoot.errors import RunError
 from surefoot.insight import corridor, lessons
 from surefoot.insight.comparison import Panel, draw_comparison
+from surefoot.insight.outputs import Output
 from surefoot.insight.pages import Html, element, figure, section, table, write_page
 from surefoot.machine import prepare_jax
-from surefoot.runs.files import writing
 from surefoot.studies.compare import compare
 from surefoot.studies.results import Comparison
 from surefoot.training.view import choose_view
@@ -38,22 +38,16 @@ def explain(out: str | os.PathLike[str] = "explain.html", *, seeds: int = 5, qui
 
     It trains three algorithms on the corridor, `seeds` times each. An earlier copy of the page is replaced.
     """
-    path = Path(out).expanduser()
-    _refuse_other(path)
+    output = Output.claim(out, "explain", (".html", ".htm"))
     prepare_jax()
     view = choose_view(quiet)
     view.say("Training REINFORCE, TRPO and PPO on the corridor, and drawing the figures.")
     with tempfile.TemporaryDirectory() as scratch:
         race = _race(Path(scratch), seeds)
-        write_page(path, TITLE, [_opening(), _loop(), _advantages(), _reuse(), _cliff(), _clipping(), _results(race)])
-    view.say(f"The page is in {path}")
-    return path
-
-
-def _refuse_other(path: Path) -> None:
-    with writing(path):
-        if path.is_dir() or (path.exists() and element("title", TITLE).encode() not in path.read_bytes()):
-            raise RunError(f"{path} already exists, and Surefoot never overwrites. Choose another file for out.")
+        parts = [_opening(), _loop(), _advantages(), _reuse(), _cliff(), _clipping(), _results(race)]
+    write_page(output, TITLE, parts)
+    view.say(f"The page is in {output.path}")
+    return output.path
 
 
 def _race(folder: Path, seeds: int) -> Comparison:

@@ -126,5 +126,5 @@ def clipping() -> Figure:
             axes.plot(1, advantage, "o", color=BLACK, label="start")
             axes.set(title=f"{title}: A = {advantage:+g}".replace("-", "−"), xlabel="probability ratio r")
             axes.set_ylabel("objective")
-            axes.legend(loc="lower right" if advantage > 0 else "upper right", ncols=2)
+            axes.legend(loc="lower right" if advantage > 0 else "lower left", ncols=2 if advantage > 0 else 1)
     return figure
