@@ -1,0 +1,166 @@
+"""An agent playing its environment one step at a time, to be looked at."""
+
+import contextlib
+import copy
+import ctypes.util
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import gymnasium as gym
+import numpy as np
+from PIL import Image
+
+from surefoot.config.settings import Config
+from surefoot.envs.copies import failure
+from surefoot.envs.probe import inspect_env, read_mask
+from surefoot.envs.source import Source
+from surefoot.errors import ConfigError, EnvError
+from surefoot.runs.trust import ENVIRONMENT
+from surefoot.seeds import Stream, draw_seeds, generator
+from surefoot.training.api import Score
+from surefoot.training.setup import require_same_spaces
+
+if TYPE_CHECKING:
+    from surefoot.policy.agent import Agent
+
+PLAYBACK_SETTINGS = (*ENVIRONMENT, "encoder", "eval_max_steps")
+
+_USUAL_FPS = 30
+_LEAST_PIXELS = 160  # along the longer side of a frame
+
+
+def named_settings(settings: dict[str, Any], command: str) -> dict[str, Any]:
+    """The settings that the user gave, each checked."""
+    named = Config(**settings).given()
+    if unused := [name for name in named if name not in PLAYBACK_SETTINGS]:
+        raise ConfigError(f"{unused[0]} has no effect on {command}. These do: {', '.join(PLAYBACK_SETTINGS)}.")
+    return named
+
+
+def agent_of(run: Any, checkpoint: str, named: dict[str, Any], trust: bool, command: str) -> "Agent":
+    """The agent that is, or that was trained in, `run`. Playing with it leaves the user's own agent as it was."""
+    from surefoot.policy.agent import Agent, load_agent
+
+    at_hand = run if isinstance(run, Agent) else getattr(run, "trained", None) if checkpoint == "best" else None
+    if at_hand is None:
+        return load_agent(Path(run), checkpoint, named, trust, command)
+    unnamed = copy.deepcopy(at_hand.unnamed)
+    for name in named:
+        unnamed.references.pop(name, None)
+    return Agent(Config(**at_hand.config.given() | named), at_hand.facts, at_hand.policy, unnamed)
+
+
+class Playback:
+    """Plays the episodes that `evaluate` plays from the same seed, and keeps their score."""
+
+    def __init__(self, agent: "Agent", env: gym.Env, max_steps: int | None) -> None:
+        facts = inspect_env(env)
+        require_same_spaces(agent.facts, facts, "the environment")
+        self._agent, self._env = agent, env
+        self._mask_source = facts.mask_source if agent.facts.mask_source else None
+        self._size: tuple[int, int] | None = None
+        self.name = Source(agent.config.env).name
+        self.max_steps = max_steps or facts.time_limit or agent.config.eval_max_steps
+        self.has_frames = env.render_mode == "rgb_array"
+        self.fps = float(env.metadata.get("render_fps") or _USUAL_FPS)
+        self.returns: list[float] = []
+        self.lengths: list[int] = []
+        self.ended = 0  # episodes that the environment itself has ended
+
+    @property
+    def score(self) -> Score:
+        """An episode that is still going counts as cut."""
+        return Score(np.array(self.returns), np.array(self.lengths), len(self.returns) - self.ended)
+
+    def play(self, episodes: int, seed: int, sample: bool = False) -> Iterator[bool]:
+        """Pause after each reset and each step, saying whether the episode is over."""
+        agent, env = self._agent, self._env
+        agent.reset(seed=seed)
+        for episode_seed in draw_seeds(generator(seed, Stream.EVAL_COMMAND), episodes):
+            agent.reset()
+            with _blamed("reset"):
+                observation, info = env.reset(seed=int(episode_seed))
+            self.returns.append(0.0)
+            self.lengths.append(0)
+            yield (over := False)
+            while not over:
+                with _blamed("action_masks"):
+                    mask = self._mask_source and read_mask(self._mask_source, env, observation, info)
+                action = agent.act(observation, mask=mask, sample=sample)
+                with _blamed("step"):
+                    observation, reward, terminated, truncated, info = env.step(action)
+                    self.returns[-1] += np.asarray(reward, float).item()
+                self.lengths[-1] += 1
+                self.ended += bool(terminated or truncated)
+                yield (over := bool(terminated or truncated) or self.lengths[-1] >= self.max_steps)
+
+    def frame(self) -> Image.Image:
+        """How the environment looks now. Every frame has the size of the first, enlarged if that is tiny."""
+        with _blamed("render"):
+            pixels = np.asarray(self._env.render())
+        is_image = pixels.size and (pixels.ndim == 2 or pixels.shape[2:] in ((3,), (4,)))
+        if not (is_image and pixels.dtype.kind in "iu"):
+            got = f"{pixels.dtype} of shape {pixels.shape}" if pixels.ndim else f"{pixels.item()!r:.40}"
+            raise EnvError(f"render() of {self.name} gave {got}. Return a uint8 array of shape (height, width, 3).")
+        image = Image.fromarray(pixels.astype(np.uint8)).convert("RGB")
+        if self._size is None:
+            zoom = -(-_LEAST_PIXELS // max(image.size))
+            self._size = (zoom * image.width, zoom * image.height)
+        return image.resize(self._size, Image.Resampling.NEAREST)
+
+
+@contextlib.contextmanager
+def open_playback(agent: "Agent", modes: tuple[str, ...], max_steps: int | None) -> Iterator[Playback]:
+    """Make the agent's environment with the first of the render `modes` that it offers, and close it afterwards."""
+    source = Source(agent.config.env)
+    with _drawing_variables(), contextlib.ExitStack() as opened:
+        env = agent.make_env()
+        if not source.is_instance:
+            opened.callback(env.close)
+        if isinstance(env, gym.vector.VectorEnv):
+            raise EnvError(f"{source.name} is a vector environment, which cannot be shown. Give one copy as env.")
+        offered = [mode for mode in modes if mode == env.render_mode or mode in env.metadata.get("render_modes", ())]
+        if not offered:
+            raise EnvError(
+                f"{source.name} cannot draw itself. Give it a render() method, and list 'rgb_array' in its"
+                " metadata['render_modes']."
+            )
+        if env.render_mode != offered[0]:
+            opened.close()
+            try:
+                env = opened.enter_context(contextlib.closing(agent.make_env(render_mode=offered[0])))
+            except ConfigError as error:
+                raise EnvError(
+                    f"{source.name} cannot be given a render_mode. Give as env a function that takes this keyword, or"
+                    f" an environment made with render_mode={offered[0]!r}."
+                ) from error
+            if env.render_mode != offered[0]:
+                raise EnvError(f"{source.name} ignores render_mode. Pass it on, and keep it as self.render_mode.")
+        yield Playback(agent, env, max_steps)
+
+
+@contextlib.contextmanager
+def _drawing_variables() -> Iterator[None]:
+    """Tell pygame and MuJoCo how to draw where there is no display, unless the user has."""
+    wanted = {"PYGAME_HIDE_SUPPORT_PROMPT": "1"}
+    if sys.platform == "linux" and not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
+        wanted |= {"SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy"}
+        wanted |= {"MUJOCO_GL": "egl"} if ctypes.util.find_library("EGL") else {}
+    added = {name: value for name, value in wanted.items() if name not in os.environ}
+    os.environ.update(added)
+    try:
+        yield
+    finally:
+        for name in added:
+            os.environ.pop(name, None)
+
+
+@contextlib.contextmanager
+def _blamed(method: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise failure(f"The environment failed in {method}()", error) from error
