@@ -22,18 +22,20 @@ class ActionLayout:
     def __init__(self, space: spaces.Space) -> None:
         self.space = space
         self.nest = builder(space)
-        self._boxes: list[tuple[Address, spaces.Box, slice, np.ndarray, np.ndarray]] = []
+        self._boxes: list[tuple[Address, spaces.Box, slice, tuple[np.ndarray, ...]]] = []
         self._discrete: list[tuple[Address, Leaf, slice, np.ndarray]] = []
         bounded: list[bool] = []
         sizes: list[int] = []
         for address, leaf in leaves(space, "action"):
             if isinstance(leaf, spaces.Box):
                 center, radius, finite = _range(leaf)
-                self._boxes.append((address, leaf, slice(len(bounded), len(bounded) + finite.size), center, radius))
+                # NumPy is quickest on operands of one type and shape, which these are for a single action.
+                rows = tuple(np.array(row, np.float64).reshape(1, -1) for row in (center, radius, leaf.low, leaf.high))
+                self._boxes.append((address, leaf, slice(len(bounded), len(bounded) + finite.size), rows))
                 bounded += finite.ravel().tolist()
             else:
                 counts, starts = categories(leaf)
-                self._discrete.append((address, leaf, slice(len(sizes), len(sizes) + len(counts)), starts))
+                self._discrete.append((address, leaf, slice(len(sizes), len(sizes) + len(counts)), starts[None]))
                 sizes += counts.tolist()
         self.bounded = tuple(bounded)  # of each continuous number: whether it has both bounds
         self.sizes = tuple(sizes)  # of each choice: how many options it has
@@ -44,11 +46,11 @@ class ActionLayout:
     def decode(self, continuous: np.ndarray, choices: np.ndarray) -> dict[Address, np.ndarray]:
         """A batch of each leaf's actions, in new arrays. `nest(arrays, index)` picks the action of one copy."""
         arrays = {}
-        for address, box, place, center, radius in self._boxes:
-            value = center + radius * continuous[:, place].reshape(len(continuous), *box.shape)
+        for address, box, place, (center, radius, low, high) in self._boxes:
+            value = center + radius * continuous[:, place].astype(np.float64)
             if np.dtype(box.dtype).kind != "f":
                 value = np.rint(value)
-            arrays[address] = np.minimum(np.maximum(value, box.low), box.high).astype(box.dtype)
+            arrays[address] = np.minimum(np.maximum(value, low), high).astype(box.dtype).reshape(len(value), *box.shape)
         for address, leaf, place, starts in self._discrete:
             arrays[address] = (choices[:, place] + starts).astype(leaf.dtype).reshape(len(choices), *leaf.shape or ())
         return arrays
@@ -124,9 +126,10 @@ def _has_parts(mask: Any, count: int) -> bool:
 def _joined(mask: Any, count: int) -> np.ndarray:
     if _has_parts(mask, count):
         return np.concatenate([_joined(part, count) for part in mask], axis=1)
-    if np.asarray(mask).dtype.kind not in "biuf":
+    flags = mask if hasattr(mask, "__array_function__") else np.asarray(mask)  # an export passes stand-ins for arrays
+    if flags.dtype.kind not in "biuf":
         raise TypeError(mask)
-    return np.asarray(mask, bool).reshape(count, -1)
+    return flags.astype(bool).reshape(count, -1)
 
 
 def _mask_at(mask: Any, address: Address) -> Any:

@@ -5,6 +5,7 @@ height × width × channels. Only the arrays that a space needs exist.
 """
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -92,27 +93,38 @@ class ObservationLayout:
 
     def flatten(self, observation: Any, count: int = 1) -> Observation:
         """`count` observations, as the environment gives them, in new flat arrays."""
-        flat = self.empty(count)
-        for address, view in self.views(flat):
-            part = _part(observation, address)
-            if part.size != view.size or np.squeeze(part).shape != np.squeeze(view).shape or part.dtype.kind in "OUS":
+        parts = {}
+        for address, shape, _, _ in self._parts:
+            part, batched = _part(observation, address), (count, *shape)
+            fits = (count == 1 and part.shape == shape) or _squeezed(part.shape) == _squeezed(batched)
+            if not fits or part.dtype.kind in "OUS":
                 raise EnvError(
                     f"{label('observation', address)} has shape {part.shape} and type {part.dtype}, but its space"
-                    f" holds numbers of shape {view.shape[1:]}. Make the two agree."
+                    f" holds numbers of shape {shape}. Make the two agree."
                 )
-            view[...] = part.reshape(view.shape)
-        return flat
+            parts[address] = part.reshape(batched)
+        return self.join(parts)
+
+    def join(self, parts: Mapping[Address, np.ndarray]) -> Observation:
+        """New flat arrays from a batch of each part of the observation: the inverse of `views`."""
+        pieces: dict[str, list[np.ndarray]] = {}
+        for address, _, name, place in self._parts:
+            part, (shape, dtype) = parts[address], self.arrays[name]
+            if isinstance(place, int):
+                part = np.moveaxis(part, (place + 1, place + 2), (1, 2))
+            pieces.setdefault(name, []).append(part.astype(dtype, order="C").reshape(len(part), *shape[:-1], -1))
+        return {name: np.concatenate(each, axis=1) if len(each) > 1 else each[0] for name, each in pieces.items()}
 
     def fault(self, flat: Observation) -> tuple[int, str] | None:
         """The first row that holds NaN, infinity or an unknown category, and what is wrong with it."""
         for name, array in flat.items():
             if name == "categories":
                 good = (array >= self.starts) & (array < self.starts + self.sizes)
-            elif array.dtype == np.uint8:
+            elif array.dtype.kind == "u":
                 continue
             else:
                 good = np.isfinite(array)
-            if not good.all():
+            if np.count_nonzero(good) < good.size:  # on few numbers, much quicker than all()
                 row, column = np.argwhere(~good)[0][:2]
                 address = next(
                     address
@@ -122,6 +134,10 @@ class ObservationLayout:
                 outside = ", which is outside its space" if name == "categories" else ""
                 return int(row), f"{label('observation', address)} holds {array[~good][0]}{outside}"
         return None
+
+
+def _squeezed(shape: tuple[int, ...]) -> list[int]:
+    return [size for size in shape if size != 1]
 
 
 def _part(observation: Any, address: Address) -> np.ndarray:

@@ -61,7 +61,7 @@ class Agent:
         """
         count = self.facts.observations.batch_size(observation)
         allowed = self._mask(observation, mask, count or 1)
-        self._player = player = self._having_seen(observation, count or 1)
+        self._player = player = self._having_seen(observation, count or 1, self._player)
         self._started = np.zeros(count or 1, bool)
         head, actions = self.network.head, self.facts.actions
         noise = head.noise(self._rng, (count or 1,), self.policy.weights.get(LOG_STD, 0.0)) if sample else None
@@ -73,7 +73,7 @@ class Agent:
         if not self.network.critic:
             raise ConfigError("This agent was trained with no critic, so it has no values. Train with critic=true.")
         count = self.facts.observations.batch_size(observation)
-        values = self._having_seen(observation, count or 1).value()
+        values = self._having_seen(observation, count or 1, copy.copy(self._player)).value()
         return float(values[0]) if count is None else values
 
     def make_env(self, **kwargs: Any) -> gym.Env:
@@ -81,18 +81,15 @@ class Agent:
         self.unnamed.refuse(trust.ENVIRONMENT)
         return Source(self.config.env, self.config.env_kwargs, self.config.wrappers).make(**kwargs)
 
-    def _having_seen(self, observation: Any, count: int) -> Player:
-        """A player that is one observation further on than ours."""
+    def _having_seen(self, observation: Any, count: int, player: Player | None) -> Player:
+        """`player`, or a new one for a new size of batch, once it has taken in the observation."""
         flat = self.facts.observations.flatten(observation, count)
         if fault := self.facts.observations.fault(flat):
             raise EnvError(f"The {fault[1]}. The agent cannot act on it.")
-        if self._player is not None and count == len(self._started):
-            player, started = copy.copy(self._player), self._started
-        else:
-            if (self.network.memory_size or self.network.history > 1) and not self._started.all():
-                raise ConfigError(
-                    f"The agent remembers {len(self._started)} episodes, not {count}. Call reset() first."
-                )
+        started = self._started
+        if player is None or count != len(started):
+            if (self.network.memory_size or self.network.history > 1) and not started.all():
+                raise ConfigError(f"The agent remembers {len(started)} episodes, not {count}. Call reset() first.")
             player, started = Player(self.network, count), np.ones(count, bool)
             player.use(self.policy)
         player.observe(flat, ~started, started)
