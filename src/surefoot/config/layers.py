@@ -35,7 +35,8 @@ def gather(preset: str | None, config: ConfigLike | None, keywords: dict[str, An
     for name in from_file.keys() - keywords.keys():
         if objects := placeholders(from_file[name]):
             raise ConfigError(f"{name} holds {objects[0]}, which a run could not store. Give {name} again.")
-    keywords = Config(**keywords).given()
+    folders = {name: Path(keywords[name]) for name in keywords if isinstance(keywords[name], os.PathLike)}
+    keywords = Config(**keywords | folders).given()  # a Run stands for its folder
     written = overlay(_beneath(from_file, keywords), keywords)
     base = _beneath(preset_settings(preset), written) if preset else {}
     if "num_envs" in written:  # whoever sets it may have no more copies to give

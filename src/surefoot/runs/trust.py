@@ -51,10 +51,11 @@ class Unnamed:
     def remedies(self, needed: Iterable[str] = CODE) -> list[str]:
         """The shell command, where there is one, and the Python call that would go ahead."""
         blocked = [name for name in needed if name in self.references]
-        call = f"surefoot.{'evaluate' if self.command == 'eval' else self.command}({str(self.folder)!r}"
+        keyword, flag = ("start_from=", ["--start-from"]) if self.command == "train" else ("", [])
+        call = f"surefoot.{'evaluate' if self.command == 'eval' else self.command}({keyword}{str(self.folder)!r}"
         if self._lost(blocked):
             return [f"{call}, {', '.join(f'{name}=...' for name in blocked)})"]
-        shell = command_line(self.command, self.folder, *["--trust"] * bool(blocked))
+        shell = command_line(self.command, *flag, self.folder, *["--trust"] * bool(blocked))
         return [*[shell] * (self.command != "load"), f"{call}, trust=True)" if blocked else f"{call})"]
 
     def refuse(self, needed: Iterable[str] = CODE) -> None:

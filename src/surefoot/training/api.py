@@ -1,15 +1,16 @@
 """`train`, `resume` and `evaluate`. A new run imports JAX only after its workers have been started."""
 
+import contextlib
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from surefoot.config.layers import ConfigLike, gather
+from surefoot.config.layers import ConfigLike, Request, gather
 from surefoot.config.settings import Config
 from surefoot.envs.fleet import Fleet
 from surefoot.envs.source import Source
@@ -18,8 +19,8 @@ from surefoot.runs import trust as trusting
 from surefoot.runs.files import writing
 from surefoot.runs.folder import Run, RunWriter, new_folder, refuse_existing
 from surefoot.seeds import Stream, draw_seeds, generator
-from surefoot.training.setup import prepare, require_same_spaces
-from surefoot.training.view import choose_view
+from surefoot.training.setup import Setup, prepare, require_same_spaces
+from surefoot.training.view import View, choose_view
 
 if TYPE_CHECKING:
     from surefoot.policy.agent import Agent
@@ -33,6 +34,7 @@ def train(
     *,
     preset: str | None = None,
     config: ConfigLike | None = None,
+    trust: bool = False,
     callback: Callable[["Iteration"], object] | None = None,
     quiet: bool = False,
     **settings: Any,
@@ -42,19 +44,41 @@ def train(
     `env` is an id, a reference, a callable that makes an environment, or an environment. The other keywords are the
     settings of `Config`; they override `config`, a YAML file or a Config, which overrides `preset`. `callback` is
     called after each iteration. Ctrl-C saves the run and then raises KeyboardInterrupt as usual.
+
+    With `start_from`, the network is that run's, and so is the environment unless you name one. Code of your own in
+    them must be named again, unless you `trust` that run.
     """
     started = time.monotonic()
     request = gather(preset, config, settings if env is None else {"env": env, **settings})
+    source = None
+    if request.settings.get("start_from") is not None:
+        from surefoot.training import start
+
+        at_hand = getattr(settings.get("start_from"), "trained", None)
+        request, source = start.inherit(request, trust, at_hand and at_hand.config)
+    with new_run(request, preset, choose_view(quiet), callback, started) as (setup, writer):
+        policy = None
+        if source is not None:
+            setup.config = start.cautious(setup.config, request.settings)
+            policy = start.policy_of(source, setup.config, setup.facts)
+        setup.announce(writer.shown_path)
+        from surefoot.training.session import run_session
+
+        return run_session(setup, writer, start=policy)
+
+
+@contextlib.contextmanager
+def new_run(
+    request: Request, preset: str | None, view: View, callback: Callable[["Iteration"], object] | None, started: float
+) -> Iterator[tuple[Setup, RunWriter]]:
+    """Open the environments and an empty run folder."""
     if (out := request.settings.get("out")) is not None:
         refuse_existing(out := out.expanduser())
-    with prepare(request, choose_view(quiet), callback, started) as setup:
+    with prepare(request, view, callback, started) as setup:
         path = out or new_folder(Path("runs"), preset or Source(setup.config.env).name)
         with RunWriter(path, made=out is None) as writer:
             refuse_existing(path)
-            setup.announce(path)
-            from surefoot.training.session import run_session
-
-            return run_session(setup, writer)
+            yield setup, writer
 
 
 def resume(
@@ -73,6 +97,7 @@ def resume(
     started, folder = time.monotonic(), Path(run).expanduser()
     from surefoot.training.resuming import checkpoint_to_resume, resumed_request
     from surefoot.training.session import run_session
+    from surefoot.training.start import policy_to_begin_again
 
     with writing(folder):
         checkpoint_to_resume(folder)  # so that a folder that is not a run gets no lock file
@@ -84,8 +109,9 @@ def resume(
                 setup.view.say(f"{folder} was stopped before its first checkpoint, so it starts again.")
             else:
                 require_same_spaces(latest.facts, setup.facts, "the environment")
+            policy = None if latest else policy_to_begin_again(setup)
             setup.announce(folder, int(latest.tensors["steps"]) if latest else 0)
-            return run_session(setup, writer, latest, resumed=True)
+            return run_session(setup, writer, latest, resumed=True, start=policy)
 
 
 @dataclass(frozen=True)

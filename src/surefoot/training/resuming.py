@@ -18,6 +18,7 @@ _FIXED = {name for name in Config.model_fields if group_of(name) == "network"} -
     "encoder", "log_std_min", "log_std_max", "sequence_length", "precision",
 } | {
     "algorithm", "seed", "out", "optimizer", "update", "normalize_observations", "normalize_values", "kl_coefficient",
+    "start_from",
 }  # fmt: skip
 
 

@@ -18,6 +18,7 @@ from surefoot.learning.schedules import schedule
 from surefoot.machine import prepare_jax, usable_cores
 from surefoot.policy.agent import Agent
 from surefoot.policy.network import Network
+from surefoot.policy.player import Policy
 from surefoot.runs.checkpoints import Checkpoint
 from surefoot.runs.folder import Run, RunWriter
 from surefoot.runs.trust import Unnamed
@@ -29,15 +30,27 @@ from surefoot.training.journal import Journal
 from surefoot.training.learner import Learner
 from surefoot.training.loop import Loop, reason_to_stop
 from surefoot.training.setup import Setup
+from surefoot.training.start import starting_state
 
 
-def run_session(setup: Setup, writer: RunWriter, latest: Checkpoint | None = None, resumed: bool = False) -> Run:
-    """Train into the open run folder, from the start or from the `latest` checkpoint."""
+def run_session(
+    setup: Setup,
+    writer: RunWriter,
+    latest: Checkpoint | None = None,
+    resumed: bool = False,
+    start: Policy | None = None,
+    imitation: dict[str, Any] | None = None,
+) -> Run:
+    """Train into the open run folder: from new weights, from the policy `start`, or from the `latest` checkpoint.
+
+    With `imitation`, which says how `start` was cloned, the run ends at step 0, evaluated, saved and scored.
+    """
     config, facts, view = setup.config, setup.facts, setup.view
     prepare_jax()
     network = Network.create(config, facts)
     learner = Learner(config, network)
-    journal = Journal(writer, config, facts, learner.initial_state(), setup.started)
+    state = learner.initial_state() if start is None else starting_state(learner, start)
+    journal = Journal(writer, config, facts, state, setup.started)
     if resumed:
         journal.restore(latest)
         _warn_of_idling(journal, setup)
@@ -54,7 +67,10 @@ def run_session(setup: Setup, writer: RunWriter, latest: Checkpoint | None = Non
             with interrupts.held():
                 journal.begin()
             view.start(config)
-            stopped_by = Loop(config, collector, learner, evaluator, journal, view, interrupts, setup.callback).run()
+            if (start or latest) and not journal.state.iterations:
+                _keep_start(journal, evaluator, interrupts, setup)
+            loop = Loop(config, collector, learner, evaluator, journal, view, interrupts, setup.callback)
+            stopped_by = "imitation" if imitation else loop.run()
             view.close()
             with interrupts.held():
                 journal.save()
@@ -62,15 +78,34 @@ def run_session(setup: Setup, writer: RunWriter, latest: Checkpoint | None = Non
         except BaseException:
             with contextlib.suppress(KeyboardInterrupt, SystemExit), interrupts.held():
                 view.close()
-                if journal.state.iterations:
+                if journal.state.iterations or imitation:
                     _save_after_failure(journal, setup)
                 elif not resumed:
                     writer.abandon()
             raise
     if evaluator.cut:
         view.say(f"{evaluator.cut} evaluation episodes were cut at eval_max_steps={config.eval_max_steps:,}.")
-    view.say(_verdict(journal.finish(returns, stopped_by, threshold), writer.shown_path))
+    summary = journal.finish(returns, stopped_by, threshold)
+    if imitation:
+        writer.finish(summary | {"imitation": imitation})
+    view.say(_verdict(summary, writer.shown_path))
     return Run(writer.shown_path, Agent(Config(**journal.settings), dataclasses.replace(facts), journal.best))
+
+
+def _keep_start(journal: Journal, evaluator: Evaluator, interrupts: Interrupts, setup: Setup) -> None:
+    """Judge a starting policy, so that a later one must beat it, and save it, so that the run needs no source."""
+    state, record, row = journal.state, journal.record, {"iteration": 0, "steps": 0, "episodes": 0}
+    judges = setup.config.eval_every != 0 and not record.evaluations
+    if judges:
+        record, evaluation = evaluator.evaluate(record, state.policy, 0)
+        mean, count = float(evaluation.returns.mean()), len(evaluation.returns)
+        setup.view.say(f"The policy starts at {mean:.4g} over {count} episodes.")
+    with interrupts.held():
+        if judges:
+            journal.offer(state, evaluation)
+            scores = {"eval_return": mean, "eval_episodes": count, "seconds": journal.seconds}
+            journal.commit(state, record, row | scores, [])
+        journal.save()
 
 
 def _envpool(config: Config, facts: Facts, copies: int, stream: Stream, iteration: int) -> Batch:
@@ -119,7 +154,12 @@ def _registered_by_program(env: Any) -> bool:
 
 def _verdict(summary: dict[str, Any], folder: Path) -> str:
     ending = {"target": "Confirmed the target", "budget": "Spent the budget", "callback": "Stopped by the callback"}
-    text = f"{ending[summary['stopped_by']]} after {summary['steps']:,} steps and {summary['seconds']:.1f} s."
+    if summary["stopped_by"] == "imitation":
+        text = f"Cloned in {summary['seconds']:.1f} s."
+    elif not summary["iterations"]:
+        text = "The policy confirmed the target as it was. To train it, give --steps N or a higher --target."
+    else:
+        text = f"{ending[summary['stopped_by']]} after {summary['steps']:,} steps and {summary['seconds']:.1f} s."
     if summary["score"] is not None:
         text += f" Score {summary['score']:.5g} ± {summary['score_std']:.3g}"
         text += f" over {summary['score_episodes']} fresh episodes"
