@@ -1,0 +1,1 @@
+"""Recording demonstrations, and cloning a policy from them."""

@@ -1,0 +1,194 @@
+"""`record`: whole episodes of a policy, written as demonstrations."""
+
+import contextlib
+import copy
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import gymnasium as gym
+import numpy as np
+
+from surefoot.config.settings import Config
+from surefoot.envs.copies import failure
+from surefoot.envs.probe import MISSING_MASK, Facts, inspect_env, read_mask
+from surefoot.envs.source import Source
+from surefoot.envs.spaces import Address, builder, label, leaves, pick
+from surefoot.errors import ConfigError, EnvError
+from surefoot.imitation import demonstrators, files
+from surefoot.imitation.checks import checked
+from surefoot.imitation.demonstrations import Demonstrations
+from surefoot.imitation.demonstrators import Demonstrator
+from surefoot.runs.trust import ENVIRONMENT
+from surefoot.seeds import Stream, draw_seeds, generator
+from surefoot.training.api import Score
+from surefoot.training.setup import require_same_spaces
+
+RECORD_SETTINGS = (*ENVIRONMENT, "encoder", "eval_max_steps")
+EPISODES, OUT = 20, "demonstrations.npz"
+
+
+@dataclass(frozen=True, repr=False)
+class Recording(Score, os.PathLike[str]):
+    """A file of demonstrations, and their returns. It can stand wherever a path is taken."""
+
+    path: Path
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def __repr__(self) -> str:
+        return f"Recording({str(self.path)!r}, mean={self.mean:.6g}, episodes={self.episodes})"
+
+
+def record(
+    policy: Any,
+    out: str | os.PathLike[str] = OUT,
+    *,
+    episodes: int = EPISODES,
+    seed: int = 0,
+    sample: bool = False,
+    checkpoint: Literal["best", "latest"] = "best",
+    trust: bool = False,
+    **settings: Any,
+) -> Recording:
+    """Play whole episodes, and write them to a new `.npz` file that `imitate` reads.
+
+    `policy` is a run or an Agent; a function from an observation to an action, which also gets `mask`, `info` and
+    `env` if it has such parameters; a model with Stable-Baselines3's `predict`; or a reference, `module:name`. All but
+    a run or an Agent need `env`. The other settings are `env_kwargs`, `wrappers`, `encoder` and `eval_max_steps`.
+    """
+    named = Config(**settings).given()
+    if unused := [name for name in named if name not in RECORD_SETTINGS]:
+        raise ConfigError(f"{unused[0]} has no effect on recording. These do: {', '.join(RECORD_SETTINGS)}.")
+    if not (isinstance(episodes, int) and 1 <= episodes <= 10**7 and isinstance(seed, int) and seed >= 0):
+        raise ConfigError("episodes must be a whole number from 1 to 10,000,000, and seed a whole number from 0.")
+    files.refuse_existing(path := Path(out).expanduser())
+    demonstrator, config, trained_on = _demonstrator(policy, named, seed, sample, checkpoint, trust)
+    with _one_copy(Source(config.env, config.env_kwargs, config.wrappers)) as (env, facts):
+        if trained_on is not None:
+            require_same_spaces(trained_on, facts, "the environment")
+        limit = named.get("eval_max_steps") or facts.time_limit or config.eval_max_steps
+        seeds = draw_seeds(generator(seed, Stream.EVAL_COMMAND, 1), episodes)  # not those of `evaluate`
+        recorder = _Recorder(env, facts, demonstrator, limit)
+        played = [recorder.episode(int(episode_seed)) for episode_seed in seeds]
+    returns = np.array([episode["rewards"].sum() for episode in played])
+    lengths = np.array([len(episode["rewards"]) for episode in played])
+    files.write(path, files.joined(played))
+    return Recording(returns, lengths, recorder.cut, path)
+
+
+def _demonstrator(
+    policy: Any, named: dict[str, Any], seed: int, sample: bool, checkpoint: str, trusted: bool
+) -> tuple[Demonstrator, Config, Facts | None]:
+    """What plays, the settings of its environment, and for an Agent, the facts that it was trained on."""
+    from surefoot.policy.agent import Agent, load_agent
+
+    if isinstance(policy, str) and ":" in policy and policy.rpartition(":")[2].isidentifier():
+        policy = policy if Path(policy).is_dir() else demonstrators.find(policy)
+    if isinstance(policy, str | os.PathLike):
+        at_hand = getattr(policy, "trained", None) if checkpoint == "best" else None
+        policy = at_hand or load_agent(Path(policy), checkpoint, named, trusted, "record")
+    if getattr(policy, "__name__", None) in ("act", "predict"):  # their owners know when an episode begins
+        owner = getattr(policy, "__self__", None)
+        policy = owner if isinstance(owner, Agent) or getattr(owner, "predict", None) == policy else policy
+    if isinstance(policy, Agent):
+        policy.unnamed.refuse([name for name in ENVIRONMENT if name not in named])
+        agent = copy.copy(policy)  # the user's may be in the middle of an episode
+        agent.reset(seed=seed)
+        return demonstrators.of_agent(agent, sample), Config(**agent.config.given() | named), agent.facts
+    demonstrator = demonstrators.of_code(policy, sample)
+    if named.get("env") is None:
+        raise ConfigError("Only a run knows its environment. Name the one to play: --env ID, or env= in Python.")
+    if "encoder" in named or checkpoint != "best":
+        raise ConfigError("encoder and checkpoint have an effect only on a run. Leave them out.")
+    return demonstrator, Config(**named), None
+
+
+@contextlib.contextmanager
+def _one_copy(source: Source) -> Iterator[tuple[gym.Env, Facts]]:
+    env = source.make()
+    with contextlib.nullcontext() if source.is_instance else contextlib.closing(env):
+        if isinstance(env, gym.vector.VectorEnv):
+            raise ConfigError("Recording plays one copy, and this is a vector. Give env a function that makes one.")
+        yield env, inspect_env(env)
+
+
+class _Recorder:
+    """Plays episodes in one copy. It keeps copies of what it sees, since an environment may reuse its arrays."""
+
+    def __init__(self, env: gym.Env, facts: Facts, demonstrator: Demonstrator, limit: int) -> None:
+        self._env, self._facts, self._demonstrator, self._limit = env, facts, demonstrator, limit
+        self._observations = list(leaves(facts.observation_space, "observation"))
+        self._actions = list(leaves(facts.action_space, "action"))
+        self._nest = builder(facts.action_space)
+        self.cut = 0
+
+    def episode(self, seed: int) -> files.Arrays:
+        """The arrays of one episode, which `imitate` would accept."""
+        env, facts, columns = self._env, self._facts, defaultdict(list)
+        with _blaming("The environment failed in reset()"):
+            observation, info = env.reset(seed=seed)
+        with _blaming("The policy failed to begin an episode"):
+            act = self._demonstrator()
+        for step in range(1, self._limit + 1):
+            with _blaming("The environment failed"):
+                row = self._parts("observations", observation)
+                mask = facts.mask_source and read_mask(facts.mask_source, env, observation, info)
+                if facts.mask_source:
+                    if mask is None:
+                        raise EnvError(MISSING_MASK)
+                    row["masks"] = facts.actions.flatten_mask(mask)[0].copy()
+            with _blaming("The policy failed"):
+                action = self._in_space(act(observation, mask=mask, info=info, env=env))
+            row |= {files.field("actions", address): part[0].copy() for address, part in action.items()}
+            with _blaming("The environment failed in step()"):
+                observation, reward, terminated, truncated, info = env.step(self._nest(action, 0))
+                row |= {"rewards": float(np.asarray(reward).item()), "terminated": bool(terminated)}
+            cut = step == self._limit and not (terminated or truncated)
+            for name, value in (row | {"truncated": bool(truncated or cut)}).items():
+                columns[name].append(value)
+            if terminated or truncated:
+                break
+        self.cut += cut
+        finals = {name: part[None] for name, part in self._parts("final_observations", observation).items()}
+        arrays = checked({name: np.array(column) for name, column in columns.items()} | finals, facts)
+        Demonstrations.of(arrays, facts)
+        return arrays
+
+    def _parts(self, name: str, observation: Any) -> dict[str, Any]:
+        return {
+            files.field(name, address): np.array(pick(observation, address), leaf.dtype)
+            for address, leaf in self._observations
+        }
+
+    def _in_space(self, action: Any) -> dict[Address, np.ndarray]:
+        """Each part as a batch of one, of its space's type. A Box is clipped and rounded, as an Agent's is."""
+        parts = {}
+        for address, leaf in self._actions:
+            try:
+                given = np.reshape(pick(action, address), leaf.shape or ())
+                if not np.isfinite(given).all():
+                    raise ValueError
+                if isinstance(leaf, gym.spaces.Box):
+                    given = np.clip(given if leaf.low.dtype.kind == "f" else np.rint(1.0 * given), leaf.low, leaf.high)
+                elif (given != given.astype(leaf.dtype)).any() or not leaf.contains(given.astype(leaf.dtype)):
+                    raise ValueError
+            except (KeyError, IndexError, TypeError, ValueError):
+                raise EnvError(
+                    f"it returned {action!r:.80}, but {label('action', address)} must be in {leaf}. Return an action"
+                    " of the environment's space."
+                ) from None
+            parts[address] = np.asarray(given, leaf.dtype)[None]
+        return parts
+
+
+@contextlib.contextmanager
+def _blaming(what: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise failure(what, error) from error
