@@ -95,7 +95,10 @@ def saturated_actions(run: Vitals) -> Finding | None:
 
 
 def exploration_collapsed(run: Vitals) -> Finding | None:
-    """The policy is all but certain. So is one that has mastered its task, so it must be early, or with a stall."""
+    """The policy has stopped trying things. So has one that masters its task, so a stall must go with it.
+
+    The entropy can stay high among actions that make no difference. Returns that never vary then give it away.
+    """
     entropy = run.column("entropy")
     if len(run.column("log_std")):
         first, last = np.exp([run.opening("log_std"), run.median("log_std", 0.75)])
@@ -111,20 +114,24 @@ def exploration_collapsed(run: Vitals) -> Finding | None:
         last = run.median("entropy", 0.75)
         # The first update may already have ended it, and its KL then shows how much there was.
         first = max(entropy.max(initial=0), min(run.column("kl")[:1].sum(), math.log(2)))
-        if not (last < _LEAST_ENTROPY * first and run.stuck):
+        if not (len(entropy) and run.stuck and (last < _LEAST_ENTROPY * first or run.repeats_itself)):
             return None
         evidence = f"The entropy was {last:.2g} nats in the last quarter of the run, and {entropy.max():.2g} at most."
-        settings = {"entropy": _rounded(max(0.05, 3 * run.config.entropy))}
-        advice = "The policy settled before it was good, and no longer tries other actions. Pay it to stay uncertain."
+        settings = {"entropy": _rounded(max(0.1, 3 * run.config.entropy))}
+        settings["noise_persistence"] = max(run.config.noise_persistence, 0.7)
+        advice = "The policy settled before it was good, and tries nothing else. Pay it to stay uncertain, and to roam."
     if run.stuck:
-        evidence += f" The return has stalled at {run.stretches[-1].mean:.4g}."
+        same = ", the same in nearly every episode" * run.repeats_itself
+        evidence += f" The return has stalled at {run.stretches[-1].mean:.4g}{same}."
     return Finding("exploration_collapsed", "Exploration has collapsed.", evidence, advice, run.accepted(settings))
 
 
 def critic_explains_nothing(run: Vitals) -> Finding | None:
     """The critic was never any good. One that was, and is no longer, has steady returns with nothing to explain."""
     config, explained = run.config, run.quarters("explained_variance")
-    if np.isnan(explained[2:]).all() or (best := np.nanmax(explained)) >= _LEAST_EXPLAINED or not run.stuck:
+    if not run.stuck or run.repeats_itself or np.isnan(explained[2:]).all():
+        return None
+    if (best := np.nanmax(explained)) >= _LEAST_EXPLAINED:
         return None
     settings: dict[str, Any] = {"gae_lambda": max(config.gae_lambda, 0.95), "normalize_values": True}
     if not 3e-4 <= (config.critic_learning_rate or config.learning_rate) <= 0.02:

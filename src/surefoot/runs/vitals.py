@@ -19,6 +19,7 @@ _LEAST_EPISODES = 20  # in a stretch
 _STANDARD_ERRORS = 3  # between two means that clearly differ
 _OPENING_ITERATIONS = 20
 _NEAR_SHARE, _NEAR_DEVIATIONS = 0.2, 3  # near the goal: within this share of the way, and this spread of returns
+_SAME_RETURN = 0.9  # as a share of the episodes
 _STILL_RISING = 0.05  # as a share of all that has been gained
 
 
@@ -158,6 +159,12 @@ class Vitals:
         steps = self.episodes[:, 0]
         _, *thirds = np.split(self.episodes, np.searchsorted(steps, [steps[-1] / 3, steps[-1] * 2 / 3]))
         return min(map(len, thirds)) < _LEAST_EPISODES or not self._gains(*map(Stretch.of, thirds))
+
+    @property
+    def repeats_itself(self) -> bool:
+        """Whether a run with `stretches` has improved, and now nearly all its episodes have the very same return."""
+        returns = self.episodes[-self.stretches[-1].episodes :, 1]
+        return bool((returns == np.median(returns)).mean() > _SAME_RETURN) and self.stretches[-1].beats(self.start)
 
     def _gains(self, earlier: Stretch, later: Stretch) -> bool:
         return later.beats(earlier) and later.mean - earlier.mean > _STILL_RISING * (later.mean - self.start.mean)
