@@ -22,6 +22,7 @@ from surefoot.machine import usable_cores
 
 HERE = Path(__file__).parent
 PEERS = ["stable-baselines3==2.9.2", "sb3-contrib==2.9.2", "sbx-rl==0.28.0", "gymnasium[box2d]"]
+PEERS += ["ale-py", "opencv-python-headless"]
 
 
 def install(folder, *requirements):
@@ -33,6 +34,11 @@ def install(folder, *requirements):
         [python, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", *requirements], check=True
     )
     return python
+
+
+def row(*cells):
+    """Print a row of a table."""
+    print(f"| {' | '.join(cells)} |", flush=True)
 
 
 def note(text):
@@ -53,6 +59,13 @@ class Trained:
         """Steps a second, after the first iteration."""
         first, *_, last = self.run.metrics
         return (last["steps"] - first["steps"]) / (last["seconds"] - first["seconds"])
+
+    @property
+    def training_rate(self):
+        """The same without the time of evaluations."""
+        first, *rows = self.run.metrics
+        steps = rows[-1]["steps"] - first["steps"]
+        return steps / (steps / self.rate - sum(row["eval_seconds"] for row in rows))
 
 
 @dataclass
@@ -80,7 +93,7 @@ class Bench:
             with contextlib.suppress(psutil.Error):
                 family = [parent := psutil.Process(process.pid), *parent.children(recursive=True)]
                 peak = max(peak, sum(member.memory_info().rss for member in family))
-            time.sleep(0.05)
+            time.sleep(0.2)
         if process.wait():
             raise RuntimeError(f"{command} failed")
         return Trained(surefoot.Run(out), time.perf_counter() - started, peak)

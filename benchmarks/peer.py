@@ -39,9 +39,12 @@ def main(job):
 
     torch.set_num_threads(job["threads"])
     vector = vec_env.SubprocVecEnv if job.get("subprocesses") else vec_env.DummyVecEnv
-    env = env_util.make_vec_env(
-        tasks.make, job["copies"], job["seed"], env_kwargs={"name": job["env"]}, vec_env_cls=vector
-    )
+    if job.get("policy") == "CnnPolicy":
+        games = env_util.make_atari_env(f"ale_py:{job['env']}", job["copies"], job["seed"], vec_env_cls=vector)
+        env = vec_env.VecFrameStack(games, 4)
+    else:
+        named = {"name": job["env"]}
+        env = env_util.make_vec_env(tasks.make, job["copies"], job["seed"], env_kwargs=named, vec_env_cls=vector)
     if job.get("normalize"):
         env = vec_env.VecNormalize(env, gamma=job["settings"]["gamma"])
     settings = dict(job["settings"])

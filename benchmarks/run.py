@@ -12,14 +12,15 @@ import time
 from pathlib import Path
 from statistics import median
 
+import numpy as np
 import tasks
-from harness import HERE, Bench, fresh_score, install, note
+from harness import HERE, Bench, fresh_score, install, note, row
 
 import surefoot
 from surefoot.machine import usable_cores
 
 SEEDS, PEER_SEEDS = (101, 102, 103, 104, 105), (101, 102, 103)
-LANDER, WALKER = "LunarLander-v3", "BipedalWalker-v3"
+LANDER, WALKER, PONG = "LunarLander-v3", "BipedalWalker-v3", "PongNoFrameskip-v4"
 SB3, CONTRIB = "stable_baselines3", "sb3_contrib"
 ZOO_LANDER = {"n_steps": 1024, "batch_size": 64, "n_epochs": 4, "gamma": 0.999, "gae_lambda": 0.98, "ent_coef": 0.01}
 ZOO_WALKER = {"n_steps": 2048, "batch_size": 64, "n_epochs": 10, "gamma": 0.999, "gae_lambda": 0.95, "clip_range": 0.18}
@@ -41,10 +42,6 @@ LIKE_SB3 = UNSCORED | {
     "entropy": 0,
 }
 LIKE_SB3_PPO = LIKE_SB3 | {"update": "joint", "standardize": "minibatch", "adam_epsilon": 1e-5, "minibatch_size": 64}
-
-
-def row(*cells):
-    print(f"| {' | '.join(cells)} |", flush=True)
 
 
 def listed(values, form=".1f"):
@@ -75,17 +72,28 @@ def rates(work, ours, peers):
     row(work, f"**{ours:,.0f}** steps/s", theirs, f"{ours / max(peers.values()):.1f}×")
 
 
-def lander(bench):
-    """Time to a solved LunarLander, and steps/s on the peers' own settings."""
+def _fastest_landers(bench):
+    """Each peer's library, best steps/s and threads."""
     libraries = {"SBX": "sbx", "SB3": SB3}
-    best = {name: bench.fastest_peer(lib, "PPO", LANDER, 16, 3 * 16384, ZOO_LANDER) for name, lib in libraries.items()}
+    return {
+        name: (lib, *bench.fastest_peer(lib, "PPO", LANDER, 16, 3 * 16384, ZOO_LANDER))
+        for name, lib in libraries.items()
+    }
+
+
+def rate(bench):
+    """Steps/s on the peers' own settings."""
+    peers = {name: rate for name, (_, rate, _) in _fastest_landers(bench).items()}
     zoo = {"num_envs": 16, "rollout_steps": 1024, "epochs": 4, "gamma": 0.999, "gae_lambda": 0.98, "entropy": 0.01}
     ours = median(bench.train(LANDER, iterations=3, seed=seed, **LIKE_SB3_PPO | zoo).rate for seed in PEER_SEEDS)
-    rates("LunarLander on Gymnasium, the peers' network and settings", ours, {name: best[name][0] for name in best})
+    rates("LunarLander on Gymnasium, the peers' network and settings", ours, peers)
 
+
+def lander(bench):
+    """Time to a solved LunarLander."""
     solved = {
-        name: peer_solve(bench, library, "PPO", LANDER, 16, 10**6, ZOO_LANDER, threads=best[name][1], target=200)
-        for name, library in libraries.items()
+        name: peer_solve(bench, library, "PPO", LANDER, 16, 10**6, ZOO_LANDER, threads=threads, target=200)
+        for name, (library, _, threads) in _fastest_landers(bench).items()
     }
     fastest = min(seconds for seconds, _ in solved.values())
     peers = "; ".join(f"{name} {story}" for name, (_, story) in solved.items())
@@ -200,7 +208,80 @@ def _steps_to_reach(bench, seed, target):
     return surefoot.train("CartPole-v1", out=out, callback=check, quiet=True, **settings).steps
 
 
-SECTIONS = {section.__name__: section for section in (lander, walker, limits, family, own, scarce)}
+def _sb3_on_pong(bench):
+    zoo = {
+        "n_steps": 128,
+        "batch_size": 256,
+        "n_epochs": 4,
+        "learning_rate": 2.5e-4,
+        "clip_range": 0.1,
+        "ent_coef": 0.01,
+    }
+    return bench.peer(SB3, "PPO", PONG, 8, 4 * 1024, zoo, threads=usable_cores(), policy="CnnPolicy")["rate"]
+
+
+def nature(bench):
+    """Steps/s with the Nature CNN on Zoo's Atari settings."""
+    zoo = {"num_envs": 8, "rollout_steps": 128, "minibatch_size": 256, "epochs": 4, "learning_rate": 2.5e-4}
+    zoo |= {
+        "clip": 0.1,
+        "entropy": 0.01,
+        "convolutions": "nature",
+        "hidden": 512,
+        "activation": "relu",
+        "backend": "ale",
+    }
+    ours = bench.train(PONG, iterations=4, **LIKE_SB3_PPO | zoo).rate
+    rates("Pong, the Nature CNN on Zoo's settings", ours, {"SB3": _sb3_on_pong(bench)})
+
+
+def _against_the_emulator(game, runs):
+    """The rate of training, less its evaluations, beside that of ale-py's vector environment under random actions."""
+    from ale_py.vector_env import AtariVectorEnv
+
+    env, rng = AtariVectorEnv(game.lower(), 32, num_threads=usable_cores()), np.random.default_rng(0)
+    env.reset(seed=0)
+    started = time.perf_counter()
+    for _ in range(1000):
+        env.step(rng.integers(env.single_action_space.n, size=32))
+    limit = 32_000 / (time.perf_counter() - started)
+    ours = median(trained.training_rate for trained in runs)
+    story = f"**{ours:,.0f}** steps/s; {median(trained.rate for trained in runs):,.0f} with evaluation"
+    row(f"{game} on the defaults", story, f"the emulator alone {limit:,.0f}", f"{ours / limit:.0%}")
+    row(f"peak memory on {game}", f"**{max(trained.peak_bytes for trained in runs) / 1e6:,.0f} MB**", "", "")
+
+
+def pong(bench):
+    """Time to +18, against the time of 85,000 steps at Stable-Baselines3's measured rate."""
+    rate, runs = _sb3_on_pong(bench), []
+    for seed in PEER_SEEDS:
+        runs.append(trained := bench.train(PONG, target=18, seed=seed, watch_memory=True))
+        note(f"{PONG} seed {seed}: {trained.seconds:.0f} s, {trained.run.summary}")
+    seconds, summaries = [trained.seconds for trained in runs], [trained.run.summary for trained in runs]
+    story = f"**{median(seconds):.0f} s** ({listed(seconds, '.0f')}); "
+    story += f"{listed([each['steps'] / 1000 for each in summaries], '.0f')} thousand steps; scores "
+    story += ", ".join(f"{each['score']:.1f} over {each['score_episodes']} games" for each in summaries)
+    peer = f"SB3 {85_000 / rate:.0f} s for 85,000 steps at {rate:.0f} steps/s"
+    row("Pong to +18", story, peer, f"{85_000 / rate / median(seconds):.2f}×")
+    _against_the_emulator("Pong", runs)
+
+
+def breakout(bench):
+    """The score after 2M steps."""
+    trained = bench.train("BreakoutNoFrameskip-v4", steps=2_000_000, seed=SEEDS[0], watch_memory=True)
+    summary = trained.run.summary
+    row(
+        "Breakout, 2M steps",
+        f"**{summary['score']:.0f}** over {summary['score_episodes']} games, in {trained.seconds:.0f} s",
+        "",
+        "",
+    )
+    _against_the_emulator("Breakout", [trained])
+
+
+SECTIONS = {
+    section.__name__: section for section in (lander, walker, rate, limits, family, own, scarce, nature, pong, breakout)
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)

@@ -4,6 +4,7 @@ import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from optax.contrib import scale_by_muon
 
 from surefoot.learning import optimizers
 from surefoot.learning.descent import minibatches
@@ -53,6 +54,15 @@ def test_amsgrad_divides_by_the_largest_second_moment_so_far():
             history = [gradients[name] for gradients in GRADIENTS[:taken]]
             largest = np.max([moving_mean(np.square(history[:n]), 0.999) for n in range(1, taken + 1)], axis=0)
             assert_allclose(step[name], moving_mean(history, 0.9) / (np.sqrt(largest) + EPSILON), atol=1e-4)
+
+
+@pytest.mark.parametrize("shape", [(16, 16), (8, 64), (700, 32), (20, 30)])
+@pytest.mark.parametrize("rank", [2, 16])
+def test_orthogonalizing_agrees_with_optax(shape, rank):
+    rng = np.random.default_rng(0)
+    matrix = (rng.standard_normal((shape[0], rank)) @ rng.standard_normal((rank, shape[1]))).astype(np.float32)
+    muon = scale_by_muon(beta=0, nesterov=False)
+    assert_allclose(optimizers.orthogonalize(matrix), muon.update(matrix, muon.init(matrix))[0], atol=5e-3)
 
 
 def test_muon_evens_out_the_singular_values_of_hidden_momentum_and_leaves_the_rest_to_adam():

@@ -1,6 +1,5 @@
 """Each preset follows its recipe, whatever Surefoot's own defaults are."""
 
-import gymnasium as gym
 import numpy as np
 import pytest
 
@@ -12,6 +11,7 @@ from surefoot.config.presets import _FOLDER, preset_settings
 from surefoot.config.relevance import ignored_settings
 from surefoot.config.settings import Config, group_of
 from surefoot.envs.probe import inspect_env
+from surefoot.envs.source import Source
 from surefoot.policy.network import Network
 
 # What holds unless a recipe says otherwise: Adam, standardized advantages, and no other normalization or aid.
@@ -28,7 +28,19 @@ CORRIDOR = {
     "env": "surefoot/Corridor-v0", "iterations": 90, "num_envs": 12, "whole_episodes": True, "rollout_steps": 40,
     "gamma": 0.97, "entropy": 0.02, "activation": "tanh", "minibatch_size": None,
 }  # fmt: skip
+PONG = {
+    "env": "PongNoFrameskip-v4", "history": 2, "activation": "relu", "first_convolution_bias": False, "critic": False,
+    "advantage": "reward_to_go", "gamma": 0.995, "standardize": "timestep", "whole_episodes": True, "num_envs": 8,
+    "rollout_steps": 320, "minibatch_size": None, "reward_clip": None, "episodic_life": False,
+}  # fmt: skip
 RECIPES = {
+    "pong-ppo": PONG | {
+        "convolutions": "4:4:4,8:4:4", "epochs": 4, "learning_rate": 2e-4, "clip": 0.1, "entropy": 0.01,
+    },
+    "pong-reinforce": PONG | {
+        "algorithm": "reinforce", "objective": "policy_gradient", "convolutions": "4:6:2,16:6:4", "epochs": 1,
+        "learning_rate": 1e-4, "entropy": 0.05,
+    },
     "corridor-ppo": CORRIDOR | {
         "gae_lambda": 0.95, "clip": 0.2, "epochs": 4, "value_weight": 0.5, "max_grad_norm": 1.0, "update": "joint",
     },
@@ -57,6 +69,8 @@ RECIPES = {
 }  # fmt: skip
 # The shape of each matrix, in order, by its owner.
 LAYERS = {
+    "pong-ppo": {"actor": [(4 * 4 * 2, 4), (4 * 4 * 4, 8), (5 * 5 * 8, 256), (256, 2)]},
+    "pong-reinforce": {"actor": [(6 * 6 * 2, 4), (6 * 6 * 4, 16), (9 * 9 * 16, 256), (256, 2)]},
     "corridor-ppo": {"shared": [(9, 128)], "actor": [(128, 2)], "critic": [(128, 1)]},
     "corridor-reinforce": {"actor": [(9, 128), (128, 2)]},
     "lander-dual-clip": {
@@ -74,7 +88,9 @@ LAYERS = {
 
 def resolved(preset):
     settings = gather(preset, None, {}).settings
-    with gym.make(settings["env"]) as env:
+    if settings["env"].startswith("Pong"):
+        pytest.importorskip("ale_py")
+    with Source(settings["env"], {}, settings.get("wrappers", ())).make() as env:
         facts = inspect_env(env)
     return defaults.resolve(settings, facts), facts
 

@@ -13,11 +13,17 @@ if TYPE_CHECKING:
     from surefoot.config.settings import Config as Config
     from surefoot.envs.check import check as check
     from surefoot.errors import SurefootError as SurefootError
+    from surefoot.imitation.cloning import imitate as imitate
+    from surefoot.imitation.recording import record as record
     from surefoot.insight.explain import explain as explain
+    from surefoot.insight.report import report as report
+    from surefoot.insight.watch import watch as watch
     from surefoot.learning import advantages as advantages
     from surefoot.learning import objectives as objectives
     from surefoot.policy.agent import Agent as Agent
     from surefoot.policy.agent import load as load
+    from surefoot.runs.doctor import doctor as doctor
+    from surefoot.runs.export import export as export
     from surefoot.runs.folder import Run as Run
     from surefoot.studies.compare import compare as compare
     from surefoot.training.api import evaluate as evaluate
@@ -37,6 +43,12 @@ _HOMES = {
     "check": "envs.check",
     "evaluate": "training.api",
     "explain": "insight.explain",
+    "doctor": "runs.doctor",
+    "export": "runs.export",
+    "imitate": "imitation.cloning",
+    "record": "imitation.recording",
+    "report": "insight.report",
+    "watch": "insight.watch",
     "load": "policy.agent",
     "presets": "config.presets",
     "resume": "training.api",

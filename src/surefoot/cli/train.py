@@ -15,6 +15,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--preset", metavar="NAME", help="Start from a preset; `surefoot presets` lists them.")
     parser.add_argument("--config", metavar="FILE", help="Start from a YAML file of settings.")
     parser.add_argument("--quiet", action="store_true", help="Show only errors.")
+    parser.add_argument("--trust", action="store_true", help="Import the code that --start-from's run refers to.")
     add_settings(parser, Config.model_fields)
 
 
@@ -26,4 +27,6 @@ def run(arguments: argparse.Namespace) -> None:
         raise ConfigError(
             f"That is a file of settings. Use: {command_line('train', '--config', arguments.environment)}"
         )
-    surefoot.train(preset=arguments.preset, config=arguments.config, quiet=arguments.quiet, **settings)
+    surefoot.train(
+        preset=arguments.preset, config=arguments.config, quiet=arguments.quiet, trust=arguments.trust, **settings
+    )

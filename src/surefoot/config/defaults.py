@@ -4,12 +4,14 @@ import itertools
 import math
 from typing import Any
 
+from surefoot.config.convolutions import stack_for
 from surefoot.config.relevance import can_replay
 from surefoot.config.settings import Config
 from surefoot.envs.probe import Facts
 from surefoot.errors import ConfigError
 
 BUDGETS = ("steps", "iterations", "minutes")
+NATIVE_BACKENDS = ("envpool", "ale")  # they only train: evaluation has Gymnasium copies of its own
 STEPS_WITH_TARGET = 5_000_000
 STEPS_WITHOUT_TARGET = 1_000_000
 MAX_ROLLOUT_BYTES = 8 * 2**30
@@ -36,7 +38,7 @@ def resolve(given: dict[str, Any], facts: Facts, fixed_copies: int | None = None
             " function that makes one copy, or leave num_envs out."
         )
     chosen = _BY_ALGORITHM[asked.algorithm] | _by_spaces(facts) | ({"num_envs": fixed_copies} if fixed_copies else {})
-    for rule in (_without_critic, _rollout, _network, _critic, _aids, _budget, _evaluation):
+    for rule in (_without_critic, _rollout, _network, _critic, _aids, _pixels, _budget, _evaluation):
         chosen |= rule(Config(**chosen | given), given, facts)
     if fixed_copies and asked.eval_env is None:
         chosen["eval_num_envs"] = 0
@@ -55,8 +57,27 @@ def _aids(config: Config, given: dict[str, Any], facts: Facts) -> dict[str, Any]
     """Only PPO takes them unasked, so that the other algorithms are what their names say."""
     if config.algorithm != "ppo":
         return {}
-    persistence = 0.5 if facts.actions.bounded else 0.7
-    return {"reward_floor": 10.0, "noise_persistence": persistence, "action_penalty": 0.05}
+    chosen: dict[str, Any] = {"reward_floor": 10.0, "noise_persistence": 0.7, "action_penalty": 0.05}
+    if facts.actions.bounded:
+        chosen["noise_persistence"] = 0.5
+        if not {"log_std_min", "log_std_max"} & {*given}:
+            chosen["noise_floor"] = min(0.3, math.exp(config.log_std) / 2)
+        if "gamma" not in given and not facts.observations.image_ranges:
+            chosen |= {"early_gamma": 0.99, "gamma": 0.997}  # a short horizon learns sooner, but risks falls for speed
+    return chosen
+
+
+def _pixels(config: Config, given: dict[str, Any], facts: Facts) -> dict[str, Any]:
+    """An update costs far more on images, and games have conventions of their own."""
+    chosen: dict[str, Any] = {"reward_clip": 1.0, "episodic_life": facts.has_lives} if facts.is_atari else {}
+    if not facts.observations.image_ranges:
+        return chosen
+    chosen |= {"gamma": 0.99, "activation": "relu", "critic_activation": None}
+    if config.trunk == "mlp":
+        chosen["hidden"] = (128,)
+    if config.algorithm == "ppo":
+        chosen |= {"epochs": 2, "minibatch_size": 256, "noise_persistence": 0.0, "reward_floor": None}
+    return chosen
 
 
 def _critic(config: Config, given: dict[str, Any], facts: Facts) -> dict[str, Any]:
@@ -97,8 +118,6 @@ def _network(config: Config, given: dict[str, Any], facts: Facts) -> dict[str, A
     own_steps = "critic_epochs" in given or "critic_max_grad_norm" in given
     shared = given.get("shared", bool(facts.observations.image_ranges) and config.algorithm != "trpo")
     chosen: dict[str, Any] = {"shared": shared, "update": "joint" if shared and not own_steps else "separate"}
-    if facts.observations.image_ranges:
-        chosen["activation"] = "relu"
     if config.trunk == "cascade":
         chosen["hidden"] = (256, 128, 64, 32)
     return chosen
@@ -118,7 +137,7 @@ def _evaluation(config: Config, given: dict[str, Any], facts: Facts) -> dict[str
     """Whoever sets the number of copies may have no more to give, so evaluation makes none."""
     chosen = {"eval_max_steps": facts.time_limit} if facts.time_limit and config.eval_env is None else {}
     chosen["eval_episodes"] = min(max(config.num_envs, 4), 8)
-    if "num_envs" in given and config.backend != "envpool":
+    if "num_envs" in given and config.backend not in NATIVE_BACKENDS:
         chosen["eval_num_envs"] = 0 if config.eval_env is None else min(config.num_envs, config.eval_num_envs)
     return chosen
 
@@ -142,11 +161,17 @@ def check(config: Config, facts: Facts) -> None:
         "advantage=episode_return needs whole_episodes.": (
             config.advantage == "episode_return" and not config.whole_episodes
         ),
-        "eval_env and EnvPool both need copies made for evaluation. Leave out eval_num_envs=0.": (
-            config.eval_num_envs == 0 and (config.eval_env is not None or config.backend == "envpool")
+        "eval_env, EnvPool and ale-py all need copies made for evaluation. Leave out eval_num_envs=0.": (
+            config.eval_num_envs == 0 and (config.eval_env is not None or config.backend in NATIVE_BACKENDS)
         ),
         "algorithm=trpo needs shared=false, or the critic would move the actor past the bound.": (
             config.algorithm == "trpo" and config.shared and config.critic
+        ),
+        "The convolution settings need observations that hold an image. Leave them out.": (
+            not facts.observations.image_ranges and (config.convolutions != "fast" or not config.first_convolution_bias)
+        ),
+        "episodic_life needs an environment whose info has `lives`. Leave it out.": (
+            config.episodic_life and not facts.has_lives
         ),
         "trunk=cascade needs hidden widths of 2 or more.": config.trunk == "cascade" and min(config.hidden or [0]) < 2,
     }
@@ -170,6 +195,8 @@ def _check_size(config: Config, facts: Facts) -> None:
             " rollout_steps or history, or make the observation smaller."
         )
     inputs = config.history * (math.prod(layout.arrays["numbers"][0]) if "numbers" in layout.arrays else 0) + one_hot
+    for shape in (layout.arrays[name][0] for name in layout.image_ranges):
+        inputs += math.prod(stack_for(config.convolutions, shape).output_shape(shape))
     widths = (inputs, *config.hidden, *config.actor_head, *config.critic_head, outputs)
     if (weights := sum(a * b for a, b in itertools.pairwise(widths))) > MAX_WEIGHTS:
         raise ConfigError(

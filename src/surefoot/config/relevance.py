@@ -41,7 +41,8 @@ def ignored_settings(config: Config, continuous: bool) -> dict[str, str]:
     unread = f"the objective of {algorithm} does not read it" if config.algorithm != "ppo" else "the objective omits it"
     schedules = {config.learning_rate_schedule, config.clip_schedule, config.entropy_schedule}
     one_step = config.epochs == 1 and config.minibatch_size is None
-    has_aids = config.reward_floor or config.noise_persistence or (config.action_penalty and continuous)
+    continuous_aids = continuous and (config.action_penalty or config.noise_floor)
+    has_aids = config.reward_floor or config.noise_persistence or config.early_gamma is not None or continuous_aids
     for_critic = "critic_learning_rate critic_epochs critic_max_grad_norm critic_replay critic_lambda"
     for_critic += " critic_warmup"
     of_critic = "value_loss value_clip value_weight normalize_values shared critic_head critic_activation update"
@@ -58,13 +59,14 @@ def ignored_settings(config: Config, continuous: bool) -> dict[str, str]:
         (not config.critic, f"{for_critic} {of_critic}", f"there is no critic ({algorithm}, critic=false)"),
         (config.update == "joint" and not trpo, "critic_epochs critic_max_grad_norm", "it needs update=separate"),
         (not can_replay(config), "critic_replay", "it needs a separate critic with no memory, and update=separate"),
-        (not has_aids, "aid_steps", "there is no reward_floor, noise_persistence or action_penalty to fade"),
+        (not has_aids, "aid_steps", "there is no aid to fade"),
         (config.whole_episodes, "rollout_growth", "whole_episodes sets the length of a rollout"),
         (config.value_loss != "clipped", "value_clip", "only value_loss=clipped reads it"),
         (schedules == {"constant"}, "schedule_end schedule_steps", "every schedule is constant"),
         (config.memory == "none", "memory_size sequence_length", "it needs memory=gru"),
         (config.encoder is not None, "trunk hidden", "your encoder replaces the trunk"),
         (not continuous, "distribution log_std log_std_min log_std_max action_penalty", "no action is continuous"),
+        (not continuous, "noise_floor", "no action is continuous"),
         (config.eval_every == 0, "eval_episodes", "eval_every=0 turns evaluation off"),
     ]
     return {name: reason for applies, names, reason in reversed(rules) if applies for name in names.split()}

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
 
+from surefoot.config.convolutions import canonical
 from surefoot.errors import ConfigError, did_you_mean
 
 
@@ -53,7 +54,7 @@ class Config(BaseModel):
     env: Any = _setting("run", None, "A registered id, module:Id, module:factory or file.py:factory.")
     env_kwargs: dict[str, Any] = _setting("run", {}, "Keyword arguments for the environment, as {name: value}.")
     wrappers: tuple[Any, ...] = _setting(
-        "run", (), "Wrappers, innermost first: a name in gymnasium.wrappers or module:Class, or {name: {keywords}}."
+        "run", (), "Wrappers, innermost first: a built-in name or module:Class, or {name: {keywords}}."
     )
     algorithm: Literal["ppo", "a2c", "reinforce", "trpo"] = _setting("run", "ppo", "The learning algorithm.")
     steps: Size | None = _setting("run", None, "Budget, in env.step calls of training.")
@@ -71,7 +72,9 @@ class Config(BaseModel):
     jit: bool = _setting("run", True, "Compile. Turn it off to use print and the debugger in your own functions.")
 
     num_envs: Size = _setting("stepping", 32, "Copies of the environment. If you set it, evaluation borrows them.")
-    backend: Literal["auto", "gymnasium", "envpool"] = _setting("stepping", "auto", "What steps the training copies.")
+    backend: Literal["auto", "gymnasium", "envpool", "ale"] = _setting(
+        "stepping", "auto", "What steps the training copies."
+    )
     workers: Count | Literal["auto"] = _setting("stepping", "auto", "Processes that step copies; 0 is in-process.")
     step_timeout: Positive | None = _setting("stepping", None, "Seconds that one step or reset of a copy may take.")
     restarts: Count = _setting("stepping", 0, "How many times a failed worker may be replaced.")
@@ -92,6 +95,9 @@ class Config(BaseModel):
     whole_episodes: bool = _setting("advantages", False, "A rollout is one episode a copy, cut at rollout_steps.")
     advantage: Any = _setting("advantages", "gae", "gae, reward_to_go, episode_return, or your own function.")
     gamma: Fraction = _setting("advantages", 0.99, "Discount per step.")
+    early_gamma: Fraction | None = _setting(
+        "advantages", None, "The discount at first. It gives way to gamma from half of aid_steps on."
+    )
     gae_lambda: Fraction = _setting("advantages", 0.8, "GAE's λ: 0 trusts the critic, 1 trusts the rewards.")
     standardize: Literal["batch", "minibatch", "timestep", "none"] = _setting(
         "advantages", "batch", "Over what advantages get mean 0 and deviation 1."
@@ -99,17 +105,20 @@ class Config(BaseModel):
     reward_floor: Positive | None = _setting(
         "advantages", None, "For learning only, raise rewards to this many deviations below their running mean."
     )
+    reward_clip: Positive | None = _setting("advantages", None, "For learning only, clip rewards to ± this.")
+    episodic_life: bool = _setting("advantages", False, "For learning only, a fall in info['lives'] ends an episode.")
     noise_persistence: Fraction = _setting(
         "advantages", 0.0, "How much of its exploration noise a copy keeps from one step to the next.", lt=1
     )
+    noise_floor: Positive | None = _setting("advantages", None, "The least σ of continuous actions, for a while.")
     aid_steps: Size | None = _setting(
-        "advantages", 250_000, "reward_floor, noise_persistence and action_penalty fade after this many steps."
+        "advantages", 250_000, "The floors, noise_persistence and action_penalty fade after this many steps."
     )
     critic_replay: Count = _setting(
         "advantages", 0, "Half of the critic's samples come from this many earlier rollouts, valued afresh.", le=64
     )
     critic_lambda: Fraction | None = _setting("advantages", None, "The gae_lambda of the critic's targets.")
-    normalize_observations: bool = _setting("advantages", True, "Standardize observations, and clip them to ±10.")
+    normalize_observations: bool = _setting("advantages", True, "Standardize pixels, and numbers within ±10.")
     normalize_values: bool = _setting("advantages", True, "The critic learns standardized targets.")
 
     objective: Any = _setting(
@@ -159,6 +168,10 @@ class Config(BaseModel):
     shared: bool = _setting("network", False, "Actor and critic share one trunk.")
     trunk: Literal["mlp", "cascade"] = _setting("network", "mlp", "Plain layers, or the split cascade.")
     encoder: Any = _setting("network", None, "Your own Equinox trunk: a callable that takes (shape, key).")
+    convolutions: Annotated[str, BeforeValidator(canonical)] = _setting(
+        "network", "fast", "For images: fast, nature, or channels:kernel:stride for each layer, as in 16:8:4,32:4:2."
+    )
+    first_convolution_bias: bool = _setting("network", True, "The first convolution has a bias.")
     hidden: Widths = _setting("network", (64, 64), "Widths of the trunk's layers.")
     actor_head: Widths = _setting("network", (), "Widths of the actor's layers after the trunk.")
     critic_head: Widths = _setting("network", (), "Widths of the critic's layers after the trunk.")

@@ -28,7 +28,7 @@ class ActionLayout:
         sizes: list[int] = []
         for address, leaf in leaves(space, "action"):
             if isinstance(leaf, spaces.Box):
-                center, radius, finite = _range(leaf)
+                center, radius, finite = box_range(leaf)
                 # NumPy is quickest on operands of one type and shape, which these are for a single action.
                 rows = tuple(np.array(row, np.float64).reshape(1, -1) for row in (center, radius, leaf.low, leaf.high))
                 self._boxes.append((address, leaf, slice(len(bounded), len(bounded) + finite.size), rows))
@@ -93,7 +93,7 @@ class ActionLayout:
         return int(row), f"the action mask allows no value of {label('action', address)}"
 
 
-def _range(box: spaces.Box) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def box_range(box: spaces.Box) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The center and radius that map ±1 to the bounds, and where both bounds exist. Elsewhere the radius is 1."""
     low, high = box.low.astype(np.float64), box.high.astype(np.float64)
     whole = np.dtype(box.dtype).kind != "f"

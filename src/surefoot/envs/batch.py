@@ -36,7 +36,7 @@ class Buffers:
         self.command, self.seed = arrays["command"], arrays["seed"]
         self.continuous, self.choices = arrays["continuous"], arrays["choices"]
         self.reward, self.terminated, self.truncated = arrays["reward"], arrays["terminated"], arrays["truncated"]
-        self.mask = arrays.get("mask")
+        self.lives, self.mask = arrays["lives"], arrays.get("mask")
         self.observation = {name: arrays[name] for name in facts.observations.arrays}
         if rows is not None:
             return
@@ -60,6 +60,7 @@ def _plan(facts: Facts, size: int) -> tuple[list[tuple[str, tuple[int, ...], Any
         "reward": ((), np.float64),
         "terminated": ((), bool),
         "truncated": ((), bool),
+        "lives": ((), np.int64),  # 0 where the environment counts none
         **({"mask": ((sum(facts.actions.sizes),), bool)} if facts.mask_source else {}),
         **facts.observations.arrays,
     }

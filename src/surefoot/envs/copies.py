@@ -1,7 +1,8 @@
 """Copies of a Gymnasium environment, stepped one after another. This runs in-process and inside each worker."""
 
+import contextlib
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -48,6 +49,8 @@ class Copies(Batch):
                 else:
                     continue
                 self._store(row, observation)
+                if facts.has_lives:
+                    buffers.lives[row] = info.get("lives", buffers.lives[row])
                 if buffers.mask is not None and not over:
                     assert facts.mask_source is not None
                     if (mask := read_mask(facts.mask_source, env, observation, info)) is None:
@@ -90,6 +93,15 @@ def failure(what: str, error: Exception) -> EnvError:
     if isinstance(error, ValueError) and "(expected 5, got 4)" in str(error):  # raised by Gymnasium's wrappers
         error = EnvError(OLD_API)
     return EnvError(f"{what}: {error}" if isinstance(error, SurefootError) else f"{what}:\n{user_traceback(error)}")
+
+
+@contextlib.contextmanager
+def blaming(what: str) -> Iterator[None]:
+    """Turn whatever the block raises into a `failure`."""
+    try:
+        yield
+    except Exception as error:
+        raise failure(what, error) from error
 
 
 def _scalar(reward: Any) -> float:

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, Literal
 
 import gymnasium as gym
+import numpy as np
 
 from surefoot.envs.actions import ActionLayout
 from surefoot.envs.observations import ObservationLayout
@@ -30,6 +31,8 @@ class Facts:
     time_limit: int | None = None
     reward_threshold: float | None = None
     vector_size: int | None = None  # the number of copies, for a ready vector environment
+    has_lives: bool = False  # `info` counts them
+    is_atari: bool = False
 
     @cached_property
     def observations(self) -> ObservationLayout:
@@ -77,6 +80,8 @@ def inspect_env(env: Any) -> Facts:
         native_limit or getattr(spec, "max_episode_steps", None) or _wrapped_time_limit(env),
         getattr(spec, "reward_threshold", None),
         env.num_envs if vector else None,
+        "lives" in result[1] and np.asarray(result[1]["lives"]).dtype.kind in "iu",
+        hasattr(env.unwrapped, "ale"),
     )
 
 

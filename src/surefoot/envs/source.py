@@ -11,6 +11,8 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
 from surefoot import references
+from surefoot.envs import atari
+from surefoot.envs.wrappers import OWN
 from surefoot.errors import ConfigError, EnvError, SurefootError, did_you_mean
 
 
@@ -32,14 +34,22 @@ class Source:
         """The id, reference or placeholder that stands for the environment."""
         return self.env if isinstance(self.env, str) else references.describe(self.env)
 
+    @property
+    def game(self) -> dict[str, Any] | None:
+        """The keywords of the Atari game that the id names, if it shows its screen."""
+        is_id = isinstance(self.env, str) and self.env.rpartition(":")[0] in ("", "ale_py")
+        return atari.screen_game(registered(self.env.rpartition(":")[2]), self.kwargs) if is_id else None
+
     def make(self, index: int = 0, **extra: Any) -> Any:
         """Copy number `index`, wrapped. A factory with a parameter called `index` is told that number."""
-        kwargs = {**self.kwargs, **extra}
+        kwargs, wrappers = {**self.kwargs, **extra}, self.wrappers
         try:
+            if game := self.game:
+                kwargs, wrappers = preprocessed(game, kwargs, wrappers)
             if self.is_instance and kwargs:
                 raise ConfigError("env_kwargs cannot reach an environment that is already made. Pass a callable.")
             env = self.env if self.is_instance else self._factory(index)(**kwargs)
-            for wrapper in self.wrappers:
+            for wrapper in wrappers:
                 wrap, keywords = _wrapper(wrapper, isinstance(env, gym.vector.VectorEnv))
                 env = wrap(env, **keywords)
         except SurefootError:
@@ -70,6 +80,21 @@ class Source:
         return target
 
 
+def preprocessed(
+    game: dict[str, Any], kwargs: dict[str, Any], wrappers: tuple[Any, ...]
+) -> tuple[dict[str, Any], tuple[Any, ...]]:
+    """Keywords and wrappers that give a game the standard preprocessing, unless the user has brought Gymnasium's."""
+    targets = [getattr(target, "__name__", target) for target, _ in map(split_wrapper, wrappers)]
+    if "AtariPreprocessing" in targets:
+        return kwargs, wrappers
+    place = targets.index("Atari") if "Atari" in targets else 0
+    wrappers = wrappers if "Atari" in targets else ("Atari", *wrappers)
+    if skip := atari.frame_skip(game):  # the wrapper skips in the game's place, since it must see the last two frames
+        own = {"Atari": {"skip": skip, **split_wrapper(wrappers[place])[1]}}
+        return kwargs | {"frameskip": 1, "obs_type": "grayscale"}, (*wrappers[:place], own, *wrappers[place + 1 :])
+    return kwargs, wrappers
+
+
 def _wants_index(factory: Callable[..., Any]) -> bool:
     """Whether it has a parameter `index` that is open for a copy's number, unlike `index="S&P 500"`."""
     parameter = inspect.signature(factory).parameters.get("index")
@@ -80,6 +105,8 @@ def _wants_index(factory: Callable[..., Any]) -> bool:
 
 def registered(name: str) -> EnvSpec | None:
     """The registered environment called `name`; its newest version if the name has none."""
+    if name not in gym.registry and ":" not in name:
+        atari.register_games(name)
     if name in gym.registry:
         return gym.registry[name]
     versions = [spec for spec in gym.registry.values() if spec.id.rpartition("-v")[0] == name]
@@ -113,7 +140,7 @@ def _wrapper(wrapper: Any, vector: bool) -> tuple[Callable[..., Any], Mapping[st
     known = home.__all__
     if target in known:
         return getattr(home, target), keywords
-    return references.load_callable(target, dict.fromkeys(known), "wrapper"), keywords
+    return references.load_callable(target, dict.fromkeys(known) | ({} if vector else OWN), "wrapper"), keywords
 
 
 def user_traceback(error: BaseException) -> str:

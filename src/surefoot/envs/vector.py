@@ -97,7 +97,9 @@ class VectorBatch(Batch):
             self.buffers.choices[rows] = self.facts.actions.best_options(self._latest.mask[rows])
 
     def _read(self, observation: Any, info: dict[str, Any], masked_rows: np.ndarray) -> None:
-        self._latest.observation = self.facts.observations.flatten(observation, self.size)
+        self._store(observation)
+        if self.facts.has_lives and "lives" in info:
+            np.copyto(self.buffers.lives, info["lives"], "unsafe", where=info.get("_lives", True))
         if self._latest.mask is not None and masked_rows.any():
             assert self.facts.mask_source is not None
             masks = read_mask(self.facts.mask_source, self.env, observation, info)
@@ -110,6 +112,9 @@ class VectorBatch(Batch):
                     self._latest.mask[row] = self.facts.actions.flatten_mask(masks[row])
             else:
                 self._latest.mask[masked_rows] = self.facts.actions.flatten_mask(masks, self.size)[masked_rows]
+
+    def _store(self, observation: Any) -> None:
+        self._latest.observation = self.facts.observations.flatten(observation, self.size)
 
     def _show(self, rows: np.ndarray) -> None:
         for name, array in self._latest.observation.items():

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from gymnasium import spaces
 
-from surefoot.envs.actions import _range
+from surefoot.envs.actions import box_range
 from surefoot.envs.observations import Observation
 from surefoot.envs.probe import Facts
 from surefoot.envs.spaces import builder, categories, leaves
@@ -87,7 +87,7 @@ def _flat_actions(arrays: Arrays, facts: Facts) -> tuple[np.ndarray, np.ndarray]
     for address, leaf in leaves(facts.action_space, "action"):
         array = arrays[field("actions", address)]
         if isinstance(leaf, spaces.Box):
-            center, radius, _ = _range(leaf)
+            center, radius, _ = box_range(leaf)
             continuous.append(((array - center) / np.where(radius > 0, radius, 1)).reshape(steps, -1))
         else:
             choices.append(array.reshape(steps, -1).astype(np.int64) - categories(leaf)[1])

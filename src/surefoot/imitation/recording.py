@@ -13,7 +13,7 @@ import gymnasium as gym
 import numpy as np
 
 from surefoot.config.settings import Config
-from surefoot.envs.copies import failure
+from surefoot.envs.copies import blaming
 from surefoot.envs.probe import MISSING_MASK, Facts, inspect_env, read_mask
 from surefoot.envs.source import Source
 from surefoot.envs.spaces import Address, builder, label, leaves, pick
@@ -130,22 +130,22 @@ class _Recorder:
     def episode(self, seed: int) -> files.Arrays:
         """The arrays of one episode, which `imitate` would accept."""
         env, facts, columns = self._env, self._facts, defaultdict(list)
-        with _blaming("The environment failed in reset()"):
+        with blaming("The environment failed in reset()"):
             observation, info = env.reset(seed=seed)
-        with _blaming("The policy failed to begin an episode"):
+        with blaming("The policy failed to begin an episode"):
             act = self._demonstrator()
         for step in range(1, self._limit + 1):
-            with _blaming("The environment failed"):
+            with blaming("The environment failed"):
                 row = self._parts("observations", observation)
                 mask = facts.mask_source and read_mask(facts.mask_source, env, observation, info)
                 if facts.mask_source:
                     if mask is None:
                         raise EnvError(MISSING_MASK)
                     row["masks"] = facts.actions.flatten_mask(mask)[0].copy()
-            with _blaming("The policy failed"):
+            with blaming("The policy failed"):
                 action = self._in_space(act(observation, mask=mask, info=info, env=env))
             row |= {files.field("actions", address): part[0].copy() for address, part in action.items()}
-            with _blaming("The environment failed in step()"):
+            with blaming("The environment failed in step()"):
                 observation, reward, terminated, truncated, info = env.step(self._nest(action, 0))
                 row |= {"rewards": float(np.asarray(reward).item()), "terminated": bool(terminated)}
             cut = step == self._limit and not (terminated or truncated)
@@ -184,11 +184,3 @@ class _Recorder:
                 ) from None
             parts[address] = np.asarray(given, leaf.dtype)[None]
         return parts
-
-
-@contextlib.contextmanager
-def _blaming(what: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        raise failure(what, error) from error

@@ -14,7 +14,7 @@ import numpy as np
 from PIL import Image
 
 from surefoot.config.settings import Config
-from surefoot.envs.copies import failure
+from surefoot.envs.copies import blaming
 from surefoot.envs.probe import inspect_env, read_mask
 from surefoot.envs.source import Source
 from surefoot.errors import ConfigError, EnvError
@@ -81,16 +81,16 @@ class Playback:
         agent.reset(seed=seed)
         for episode_seed in draw_seeds(generator(seed, Stream.EVAL_COMMAND), episodes):
             agent.reset()
-            with _blamed("reset"):
+            with blaming("The environment failed in reset()"):
                 observation, info = env.reset(seed=int(episode_seed))
             self.returns.append(0.0)
             self.lengths.append(0)
             yield (over := False)
             while not over:
-                with _blamed("action_masks"):
+                with blaming("The environment failed in action_masks()"):
                     mask = self._mask_source and read_mask(self._mask_source, env, observation, info)
                 action = agent.act(observation, mask=mask, sample=sample)
-                with _blamed("step"):
+                with blaming("The environment failed in step()"):
                     observation, reward, terminated, truncated, info = env.step(action)
                     self.returns[-1] += np.asarray(reward, float).item()
                 self.lengths[-1] += 1
@@ -99,7 +99,7 @@ class Playback:
 
     def frame(self) -> Image.Image:
         """How the environment looks now. Every frame has the size of the first, enlarged if that is tiny."""
-        with _blamed("render"):
+        with blaming("The environment failed in render()"):
             pixels = np.asarray(self._env.render())
         is_image = pixels.size and (pixels.ndim == 2 or pixels.shape[2:] in ((3,), (4,)))
         if not (is_image and pixels.dtype.kind in "iu"):
@@ -156,11 +156,3 @@ def _drawing_variables() -> Iterator[None]:
     finally:
         for name in added:
             os.environ.pop(name, None)
-
-
-@contextlib.contextmanager
-def _blamed(method: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        raise failure(f"The environment failed in {method}()", error) from error

@@ -100,17 +100,18 @@ def descend(
 ) -> tuple[Weights, OptimizerState, dict[str, Any]]:
     """Take `count` gradient steps, each on a row of `order`, or if that is None, on all the samples.
 
-    The metrics are the terms of the loss afterwards, on all the samples.
+    The metrics are the terms of the loss afterwards: on all the samples, or on one minibatch if they hold images.
     """
+
+    def minibatch(row: Any) -> Samples:
+        if order is None:
+            return samples
+        batch = jax.tree.map(lambda array: jnp.take(array, order[row], axis=1, mode="clip"), samples)
+        return batch._replace(valid=batch.valid & (order[row] >= 0))
 
     def step(carry: tuple[Any, Any, Weights, OptimizerState]) -> tuple[Any, Any, Weights, OptimizerState]:
         taken, limit, weights, state = carry
-        batch = samples
-        if order is not None:
-            indices = order[taken]
-            batch = jax.tree.map(lambda array: jnp.take(array, indices, axis=1, mode="clip"), samples)
-            batch = batch._replace(valid=batch.valid & (indices >= 0))
-        gradients, terms = jax.grad(loss, argnums=1, has_aux=True)(plan, weights, batch, numbers)
+        gradients, terms = jax.grad(loss, argnums=1, has_aux=True)(plan, weights, minibatch(taken), numbers)
         directions, new_state = optimizers.directions(
             plan.optimizer, gradients, state, numbers["max_grad_norm"], numbers["adam_epsilon"]
         )
@@ -122,7 +123,8 @@ def descend(
 
     start = (jnp.zeros_like(count), count, weights, state)
     taken, _, weights, state = jax.lax.while_loop(lambda carry: carry[0] < carry[1], step, start)
-    return weights, state, loss(plan, weights, samples, numbers)[1] | {f"{plan.roles[0]}_updates": taken}
+    measured = minibatch(0) if plan.network.image_ranges else samples
+    return weights, state, loss(plan, weights, measured, numbers)[1] | {f"{plan.roles[0]}_updates": taken}
 
 
 def _move(weights: Weights, directions: Weights, numbers: Numbers) -> Weights:

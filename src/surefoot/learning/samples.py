@@ -72,14 +72,29 @@ def sequences(array: Any, length: int) -> Any:
     )
 
 
-@functools.partial(jax.jit, static_argnums=0)
 def estimate(
     plan: Estimator, weights: Weights, value_moments: Moments | None, rollout: Rollout, numbers: dict[str, Any]
 ) -> tuple[Samples, Moments | None, dict[str, Any]]:
     """The samples of a rollout whose observations are normalized, the new value statistics, and metrics."""
+    samples, value_moments, metrics = _estimate(plan, weights, value_moments, rollout, numbers)
+    # These are views of the rollout. A compiled program would return a copy of every frame.
+    observation = {name: sequences(array[:-1], plan.sequence_length) for name, array in rollout.observation.items()}
+    return samples._replace(inputs=samples.inputs._replace(observation=observation)), value_moments, metrics
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _estimate(
+    plan: Estimator, weights: Weights, value_moments: Moments | None, rollout: Rollout, numbers: dict[str, Any]
+) -> tuple[Samples, Moments | None, dict[str, Any]]:
     network, valid = plan.network, rollout.valid
     inputs = Inputs(rollout.observation, rollout.memory, rollout.first, jnp.concatenate([valid, valid[-1:]]))
-    outputs = network(weights, inputs, network.roles)
+    if network.image_ranges and not network.memory_size:  # row by row, so that frames as floats stay in the cache
+        outputs = jax.lax.map(
+            lambda row: network(weights, row, network.roles), jax.tree.map(lambda x: x[:, None], inputs)
+        )
+        outputs = jax.tree.map(lambda x: x[:, 0], outputs)
+    else:
+        outputs = network(weights, inputs, network.roles)
     values = real_values(outputs.value, value_moments) if network.critic else jnp.zeros(rollout.first.shape)
     advantages, targets = _advantages_and_targets(plan, rollout, values, numbers)
     old_values = values[:-1]
@@ -95,7 +110,7 @@ def estimate(
 
     old = network.distribution(weights, outputs.actor[:-1], rollout.mask)
     old_log_prob = network.head.log_prob(old, rollout.continuous, rollout.choices)
-    inputs = jax.tree.map(lambda array: array[:-1], inputs._replace(memory=outputs.memory_before))
+    inputs = jax.tree.map(lambda array: array[:-1], inputs._replace(observation={}, memory=outputs.memory_before))
     action = (rollout.mask, rollout.continuous, rollout.choices)
     samples = Samples(inputs, *action, old, old_log_prob, old_values, advantages, targets, valid)
     samples = jax.tree.map(lambda array: sequences(array, plan.sequence_length), samples)

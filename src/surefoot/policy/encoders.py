@@ -32,24 +32,6 @@ def cascade(layers: Layers, name: str, x: Any, widths: tuple[int, ...]) -> jax.A
 TRUNKS = {"mlp": mlp, "cascade": cascade}
 
 
-def patch_cnn(layers: Layers, name: str, images: Any) -> jax.Array:
-    """Convolutions whose stride is their size, until at most 64 positions are left. Images are [B, H, W, C].
-
-    Each is a reshape and a matrix product, which a CPU runs far faster than `lax.conv` inside a loop.
-    """
-    x, depth = images, 0
-    while depth == 0 or x.shape[1] * x.shape[2] > 64:
-        count, height, width, channels = x.shape
-        side = 3 if depth else 4
-        rows, columns = -(-height // side), -(-width // side)
-        x = jnp.pad(x, ((0, 0), (0, rows * side - height), (0, columns * side - width), (0, 0)))
-        patches = x.reshape(count, rows, side, columns, side * channels).swapaxes(2, 3)
-        x = layers.dense(f"{name}.{depth}", patches.reshape(-1, side * side * channels), min(16 << depth, 64))
-        x = layers.activate(f"{name}.{depth}", x).reshape(count, rows, columns, -1)
-        depth += 1
-    return x.reshape(len(x), -1)
-
-
 def custom(layers: Layers, name: str, x: Any, encoder: Callable[..., Any]) -> jax.Array:
     """A user's Equinox module, made by `encoder(shape, key)` and applied to one observation at a time."""
     import equinox as eqx
@@ -75,7 +57,7 @@ def custom(layers: Layers, name: str, x: Any, encoder: Callable[..., Any]) -> ja
         if layers.rng is None and np.shape(layers.weights.get(key, ())) != (leaf.shape or (1,)):
             raise mismatch(key)
         unused.discard(key)
-        return jnp.reshape(layers.weight(key, lambda _: leaf), leaf.shape)
+        return jnp.asarray(layers.weight(key, lambda _: leaf)).reshape(leaf.shape)
 
     module = jax.tree_util.tree_map_with_path(bind, module)
     if unused:

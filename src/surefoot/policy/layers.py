@@ -57,7 +57,10 @@ class Layers:
 
     def dense(self, name: str, x: Any, width: int, gain: float = math.sqrt(2)) -> jax.Array:
         matrix = self.matrix(f"{name}.matrix", x.shape[-1], width, gain)
-        return self.product(x, matrix) + self.weight(f"{name}.bias", lambda _: np.zeros(width))
+        return self.product(x, matrix) + self.bias(name, width)
+
+    def bias(self, name: str, width: int) -> Any:
+        return self.weight(f"{name}.bias", lambda _: np.zeros(width))
 
     def activate(self, name: str, x: Any) -> jax.Array:
         activation = self.style.critic_activation if name.startswith("critic.") else self.style.activation

@@ -9,10 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from surefoot import references
+from surefoot.config.convolutions import stack_for
 from surefoot.config.settings import Config
 from surefoot.envs.observations import Observation
 from surefoot.envs.probe import Facts
-from surefoot.policy import encoders
+from surefoot.policy import convolutions, encoders, pixels
 from surefoot.policy.distributions import ActionHead, Distribution
 from surefoot.policy.layers import Layers, Style, Weights
 from surefoot.policy.memory import gru
@@ -49,6 +50,9 @@ class Network:
     category_sizes: tuple[int, ...]
     category_starts: tuple[int, ...]
     image_ranges: tuple[tuple[str, float], ...]
+    standardizes_pixels: bool
+    convolutions: str
+    first_convolution_bias: bool
     head: ActionHead
     style: Style
     trunk: str
@@ -76,6 +80,9 @@ class Network:
             category_sizes=tuple(layout.sizes.tolist()) * history,
             category_starts=tuple(layout.starts.tolist()) * history,
             image_ranges=tuple(layout.image_ranges.items()),
+            standardizes_pixels=config.normalize_observations and bool(layout.image_ranges),
+            convolutions=config.convolutions,
+            first_convolution_bias=config.first_convolution_bias,
             head=ActionHead(
                 tuple(bounded and config.distribution == "squashed" for bounded in facts.actions.bounded),
                 facts.actions.sizes,
@@ -149,10 +156,16 @@ class Network:
         return Outputs(actor, value, before, after)
 
     def _encode(self, layers: Layers, tower: str, rows: Observation) -> jax.Array:
-        images = {name: rows[name].astype(jnp.float32) / high for name, high in self.image_ranges}
-        if self.encoder and len(images) == len(rows) == 1:
-            return encoders.custom(layers, f"{tower}.encoder", images["image0"], self.encoder)
-        parts = [encoders.patch_cnn(layers, f"{tower}.{name}", image) for name, image in images.items()]
+        parts = []
+        for name, high in self.image_ranges:
+            if self.encoder and len(rows) == 1:
+                return encoders.custom(layers, f"{tower}.encoder", rows[name].astype(jnp.float32) / high, self.encoder)
+            factor, stack = stack_for(self.convolutions, rows[name].shape[1:])
+            if self.standardizes_pixels:
+                x = pixels.standardize(layers, f"{tower}.{name}", rows[name], high, factor)
+            else:
+                x = pixels.scale_down(rows[name], high, factor)
+            parts.append(convolutions.encode(layers, f"{tower}.{name}", x, stack, self.first_convolution_bias))
         if "numbers" in rows:
             parts.append(rows["numbers"])
         if "categories" in rows:

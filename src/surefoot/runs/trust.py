@@ -11,12 +11,14 @@ from surefoot import references
 from surefoot.config.files import placeholders
 from surefoot.config.relevance import ADVANTAGE_READS, OBJECTIVE_READS
 from surefoot.envs.source import split_wrapper
+from surefoot.envs.wrappers import OWN
 from surefoot.errors import UntrustedError, command_line
 
 ENVIRONMENT = ("env", "env_kwargs", "wrappers")
 CODE = (*ENVIRONMENT, "eval_env", "encoder", "objective", "advantage")
 
 _HARMLESS_WRAPPERS = [name for name in gym.wrappers.__all__ if name != "RecordVideo"]  # it writes where it is told to
+_HARMLESS_WRAPPERS += OWN
 _IMPORTING_IDS = ("GymV21Environment", "GymV26Environment")  # they import whatever their env_id keyword names
 
 

@@ -12,6 +12,8 @@ from surefoot.policy.network import LOG_STD, Network
 from surefoot.policy.player import Player, Policy
 from surefoot.seeds import Stream, draw_seeds, generator
 
+_ALIGNMENT = 64  # bytes, at which JAX reads a NumPy array in place
+
 
 class Episode(NamedTuple):
     """A whole episode of training, with its raw return."""
@@ -53,6 +55,7 @@ class Collector:
         rng = generator(config.seed, Stream.ACTIONS, iteration)
         persistence = config.noise_persistence * aid_strength(steps, config.aid_steps)
         noise = head.noise(rng, (length, self.batch.size), policy.weights.get(LOG_STD, 0.0), persistence)
+        lost_life = np.zeros_like(rollout.terminated)
         after_end = IDLE if config.whole_episodes else RESET
         grown = max(steps / config.rollout_growth, 0.25) if config.rollout_growth and not config.whole_episodes else 1
         for row in range(length):
@@ -68,7 +71,10 @@ class Collector:
             rollout.continuous[row], rollout.choices[row] = continuous, choices
             buffers.continuous[:], buffers.choices[:] = head.squash(continuous), choices
 
+            lives = buffers.lives.copy() if config.episodic_life else None
             stepped, infos = self._advance(commands)
+            if lives is not None:
+                lost_life[row] = stepped & (buffers.lives < lives)
             rollout.valid[row], rollout.reward[row] = stepped, buffers.reward
             rollout.terminated[row], rollout.truncated[row] = buffers.terminated, buffers.truncated
             steps += int(np.count_nonzero(stepped))
@@ -76,7 +82,7 @@ class Collector:
                 episodes += self._endings(rollout, row, steps, infos)
         else:
             self._record_observation(rollout, length)
-        return rollout, episodes, steps
+        return rollout._replace(terminated=rollout.terminated | lost_life), episodes, steps
 
     def saturation(self, rollout: Rollout) -> dict[str, float]:
         """As a metric, the share of bounded continuous actions that were at a bound; nothing if there are none."""
@@ -121,7 +127,8 @@ class Collector:
         buffers, length = self.batch.buffers, self._config.rollout_steps
 
         def rows(array: np.ndarray, count: int = length) -> np.ndarray:
-            return np.zeros((count, *array.shape), array.dtype)
+            spare = np.zeros(count * array.nbytes + _ALIGNMENT, np.uint8)
+            return np.ndarray((count, *array.shape), array.dtype, spare, -spare.ctypes.data % _ALIGNMENT)
 
         return Rollout(
             observation={name: rows(array, length + 1) for name, array in self._player.observation.items()},

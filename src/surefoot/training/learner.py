@@ -14,11 +14,12 @@ from surefoot.config.settings import Config
 from surefoot.errors import DivergedError
 from surefoot.learning import objectives, optimizers
 from surefoot.learning.advantages import ADVANTAGES
-from surefoot.learning.aids import aid_strength, floor_rewards
+from surefoot.learning.aids import aid_strength, floor_rewards, least_log_std
 from surefoot.learning.descent import Descent, Numbers, descend, minibatches
 from surefoot.learning.samples import Estimator, Rollout, Samples, estimate, with_replay
 from surefoot.learning.schedules import adapt_rate, schedule
 from surefoot.learning.trust_region import trust_region_step
+from surefoot.policy import pixels
 from surefoot.policy.layers import Weights
 from surefoot.policy.network import LOG_STD, Network
 from surefoot.policy.player import Normalizer, Policy
@@ -78,10 +79,14 @@ class Learner:
         config, numbers = self.config, self._numbers(state)
         observations = _with_observations(state.policy.observations, rollout)
         new_rewards = Moments.of(rollout.reward, rollout.valid)
-        rewards = state.rewards.merge(new_rewards)
+        if config.reward_clip:
+            rollout = rollout._replace(reward=np.clip(rollout.reward, -config.reward_clip, config.reward_clip))
+        rewards = state.rewards.merge(Moments.of(rollout.reward, rollout.valid) if config.reward_clip else new_rewards)
         # Before the first rollout there are no statistics to hold fixed.
         acted_by = state.policy.observations
         normalize = Normalizer(acted_by if acted_by is not None and acted_by.samples else observations)
+        if pixels.are_unseen(state.weights):
+            state = state._replace(weights=pixels.observe(state.weights, rollout.observation, rollout.valid))
         if config.reward_floor:
             deviations = config.reward_floor / aid_strength(state.steps, config.aid_steps)
             rollout = rollout._replace(reward=floor_rewards(rollout.reward, rewards, deviations))
@@ -99,6 +104,8 @@ class Learner:
         weights, states, terms = self._update(state, samples_for, numbers)
         weights, values, metrics = jax.tree.map(np.asarray, (weights, values, metrics | terms))
         _require_finite(weights, state)
+        if state.steps >= config.critic_warmup:
+            weights = pixels.observe(weights, rollout.observation, rollout.valid)
         metrics = self._complete({name: value.item() for name, value in metrics.items()}, weights, numbers)
         metrics |= {"reward": float(new_rewards.mean), "reward_std": float(new_rewards.deviation)}
         kl, capacity = metrics["kl"], config.num_envs * config.rollout_steps
@@ -169,6 +176,11 @@ class Learner:
             "kl_coefficient": state.kl_coefficient,
             "target_kl": config.target_kl or math.inf,
         }
+        if config.early_gamma is not None:
+            numbers["gamma"] += (config.early_gamma - config.gamma) * aid_strength(2 * state.steps, config.aid_steps)
+        if config.noise_floor and state.steps >= config.critic_warmup:
+            floor = least_log_std(config.noise_floor, state.steps, config.aid_steps)
+            numbers["log_std_min"] = max(config.log_std_min, floor)
         if state.steps < config.critic_warmup:
             numbers["learning_rate"] = numbers["max_kl"] = 0
         if config.critic_lambda is not None:

@@ -20,6 +20,7 @@ from surefoot.policy.agent import Agent
 from surefoot.policy.network import Network
 from surefoot.policy.player import Policy
 from surefoot.runs.checkpoints import Checkpoint
+from surefoot.runs.doctor import doctor
 from surefoot.runs.folder import Run, RunWriter
 from surefoot.runs.trust import Unnamed
 from surefoot.seeds import Stream, draw_seeds, generator
@@ -89,6 +90,9 @@ def run_session(
     if imitation:
         writer.finish(summary | {"imitation": imitation})
     view.say(_verdict(summary, writer.shown_path))
+    if summary["stopped_by"] == "budget" and config.target is not None and not summary["solved"]:
+        for finding in doctor(writer.path):
+            view.say(f"\n{finding}")
     return Run(writer.shown_path, Agent(Config(**journal.settings), dataclasses.replace(facts), journal.best))
 
 
@@ -149,7 +153,7 @@ def _resume_command(folder: Path, setup: Setup) -> str:
 
 def _registered_by_program(env: Any) -> bool:
     spec = gym.registry.get(env) if isinstance(env, str) else None
-    return spec is not None and not str(spec.entry_point).startswith(("gymnasium.", "surefoot."))
+    return spec is not None and not str(spec.entry_point).startswith(("gymnasium.", "surefoot.", "ale_py."))
 
 
 def _verdict(summary: dict[str, Any], folder: Path) -> str:

@@ -9,13 +9,16 @@ from surefoot.config import defaults
 from surefoot.config.layers import Request
 from surefoot.config.relevance import refuse_ignored
 from surefoot.config.settings import Config
-from surefoot.envs import envpool
+from surefoot.envs import ale, envpool
 from surefoot.envs.batch import Batch
 from surefoot.envs.fleet import Fleet
 from surefoot.envs.probe import Facts
 from surefoot.envs.source import Source
 from surefoot.errors import ConfigError, EnvError
+from surefoot.machine import usable_cores
 from surefoot.training.view import View
+
+_NAMES = {"envpool": "EnvPool", "ale": "ale-py's vector environment"}
 
 
 @dataclass
@@ -51,8 +54,8 @@ def prepare(request: Request, view: View, callback: Callable[[Any], object] | No
     if asked.env is None:
         raise ConfigError("Nothing to train on. Name an environment, as in: surefoot train CartPole-v1")
     source = Source(asked.env, asked.env_kwargs, asked.wrappers)
-    obstacle = _envpool_obstacle(asked, source, callback is not None)
-    backend = "gymnasium" if obstacle else "envpool"
+    backend, obstacle = _choose_backend(asked, source, callback is not None)
+    native = backend != "gymnasium"
     with Fleet(source, asked.num_envs, asked.workers, asked.step_timeout, asked.restarts) as fleet:
         facts = fleet.facts
         fixed_copies = facts.vector_size or (1 if source.is_instance else None)
@@ -61,39 +64,44 @@ def prepare(request: Request, view: View, callback: Callable[[Any], object] | No
         if fixed_copies and config.eval_num_envs and config.eval_env is None:
             raise ConfigError("An environment that is already made has no more copies. Set eval_env to evaluate apart.")
 
-        fleet.start_workers(config.num_envs if obstacle else config.eval_num_envs)
-        training = fleet.open(range(config.num_envs)) if obstacle else None
-        evaluation, first = None, config.num_envs if obstacle else 0
+        fleet.start_workers(config.eval_num_envs if native else config.num_envs)
+        training = None if native else fleet.open(range(config.num_envs))
+        evaluation, first = None, 0 if native else config.num_envs
         indices = range(first, first + config.eval_num_envs)
         if config.eval_env is not None:
             evaluation = fleet.open_other(Source(config.eval_env), indices)
             require_same_spaces(facts, evaluation.facts, "eval_env")
         elif indices and (config.eval_every != 0 or config.score_episodes != 0):
             evaluation = fleet.open(indices)
-        if obstacle:
-            hint = f" {obstacle}." if asked.backend == "auto" and source.name in envpool.EQUIVALENT else ""
-            stepping = f"Stepping {fleet.describe()}.{hint}"
+        if backend == "ale":
+            training = ale.AleBatch(source, facts, config.num_envs, min(usable_cores(), config.num_envs))
+        if native:
+            stepping = f"Stepping {_NAMES[backend]}; evaluating on {fleet.describe()}."
         else:
-            stepping = f"Stepping EnvPool; evaluating on {fleet.describe()}."
+            stepping = f"Stepping {fleet.describe()}.{f' {obstacle}.' if obstacle else ''}"
         yield Setup(config, facts, training, evaluation, stepping, view, callback, started)
 
 
-def _envpool_obstacle(asked: Config, source: Source, has_callback: bool) -> str | None:
-    """Why the run does not train on EnvPool, or None if it does."""
+def _choose_backend(asked: Config, source: Source, has_callback: bool) -> tuple[str, str | None]:
+    """What steps the training copies, and if a faster way was passed over, why."""
     if asked.backend == "gymnasium":
-        return "backend=gymnasium"
-    obstacle = envpool.obstacle(source, insist=asked.backend == "envpool")
-    if asked.backend == "envpool":
+        return "gymnasium", None
+    native = asked.backend if asked.backend != "auto" else "ale" if source.game else "envpool"
+    obstacle = ale.obstacle(source) if native == "ale" else envpool.obstacle(source, asked.backend == "envpool")
+    if asked.backend != "auto":
         if obstacle:
-            raise ConfigError(f"backend=envpool cannot be used: {obstacle}. Or use backend=gymnasium.")
-        return None
+            raise ConfigError(f"backend={native} cannot be used: {obstacle}. Or use backend=gymnasium.")
+        return native, None
     needs_gymnasium = {
         "a callback may call the environments' methods": has_callback,
         "num_envs=1 is a single copy, evaluation included": asked.num_envs == 1,
         "eval_num_envs=0 evaluates on the training copies": asked.eval_num_envs == 0,
         "step_timeout and restarts watch worker processes": asked.step_timeout or asked.restarts,
     }
-    return obstacle or next((f"Not EnvPool, since {why}" for why, applies in needs_gymnasium.items() if applies), None)
+    reasons = (f"Not {_NAMES[native]}, since {why}" for why, applies in needs_gymnasium.items() if applies)
+    if obstacle := obstacle or next(reasons, None):
+        return "gymnasium", obstacle if native == "ale" or source.name in envpool.EQUIVALENT else None
+    return native, None
 
 
 def require_same_spaces(trained: Facts, other: Facts, what: str) -> None:

@@ -7,10 +7,14 @@ rollout_growth: 0
 whole_episodes: false
 advantage: gae
 gamma: 0.99
+early_gamma: null
 gae_lambda: 0.95
 standardize: batch
 reward_floor: null
+reward_clip: null
+episodic_life: false
 noise_persistence: 0.0
+noise_floor: null
 aid_steps: null
 critic_replay: 0
 critic_lambda: null
@@ -49,6 +53,8 @@ schedule_end: 0.0
 critic: true
 shared: false
 trunk: mlp
+convolutions: fast
+first_convolution_bias: true
 hidden: [64, 64]
 actor_head: []
 critic_head: []

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from gymnasium import spaces
 
-from surefoot.envs.actions import _range
+from surefoot.envs.actions import box_range
 from surefoot.envs.spaces import Address, Leaf, builder, leaves, pick
 from surefoot.errors import RunError
 from surefoot.policy.agent import Agent
@@ -58,7 +58,7 @@ def check_agreement(content: bytes, agent: Agent, interface: Interface) -> int:
 def _agree(ours: np.ndarray, theirs: np.ndarray, leaf: Leaf) -> bool:
     scale: Any = 0
     if isinstance(leaf, spaces.Box):
-        center, radius, _ = _range(leaf)
+        center, radius, _ = box_range(leaf)
         scale = np.maximum(radius, np.abs(ours - center))
     if ours.dtype.kind == "f":
         return np.allclose(theirs, ours, rtol=np.finfo(ours.dtype).eps, atol=_TOLERANCE * scale)

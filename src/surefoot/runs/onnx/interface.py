@@ -10,7 +10,7 @@ import gymnasium as gym
 
 from surefoot.config.files import plain
 from surefoot.envs.atari import Server
-from surefoot.envs.source import Source, _preprocessed, split_wrapper
+from surefoot.envs.source import Source, preprocessed, split_wrapper
 from surefoot.envs.spaces import Address, label, leaves, to_json
 from surefoot.envs.wrappers import OWN
 from surefoot.policy.agent import Agent
@@ -93,7 +93,7 @@ def _environment(agent: Agent) -> dict[str, Any]:
     """The environment as `Agent.make_env` makes it, with the preprocessing that a game gets unasked."""
     env, kwargs, wrappers = agent.config.env, agent.config.env_kwargs, agent.config.wrappers
     if game := Source(env, kwargs, wrappers).game:
-        kwargs, wrappers = _preprocessed(game, kwargs, wrappers)
+        kwargs, wrappers = preprocessed(game, kwargs, wrappers)
     return plain({"env": env, "env_kwargs": kwargs, "wrappers": wrappers})
 
 
