@@ -3,15 +3,17 @@
 import gymnasium as gym
 import numpy as np
 import pytest
-from helpers import UNSCORED
+from helpers import UNSCORED, tiny_run
 
 import surefoot
 from surefoot.config.defaults import resolve
 from surefoot.envs.probe import Facts
-from surefoot.learning.aids import aid_strength, floor_rewards
+from surefoot.learning.aids import aid_strength, floor_rewards, least_log_std
 from surefoot.learning.samples import Rollout
 from surefoot.policy.distributions import ActionHead
+from surefoot.policy.network import Network
 from surefoot.policy.statistics import Moments
+from surefoot.training.learner import Learner
 from surefoot.training.replay import Replay
 
 FACTS = Facts(gym.spaces.Box(-1, 1, (3,)), gym.spaces.Discrete(2), time_limit=200, reward_threshold=195.0)
@@ -61,6 +63,25 @@ def test_with_few_copies_rollouts_start_short_and_grow():
     run = surefoot.train("CartPole-v1", num_envs=4, steps=19_000, backend="gymnasium", quiet=True, **UNSCORED)
     sizes = np.diff([0] + [row["steps"] for row in run.metrics])  # resets take a few rows
     assert (sizes[:10] <= 256).all() and (sizes[-3:-1] > 950).all()
+
+
+def test_the_horizon_of_continuous_tasks_grows_unless_gamma_is_given():
+    facts = Facts(FACTS.observation_space, gym.spaces.Box(-1, 1, (2,)))
+
+    def gammas(**given):
+        config = resolve(given, facts)
+        learner = Learner(config, Network.create(config, facts))
+        state = learner.initial_state()
+        return [learner._numbers(state._replace(steps=steps))["gamma"] for steps in (0, 125_000, 250_000, 10**8)]
+
+    assert gammas() == pytest.approx([0.99, 0.99, 0.997 - 0.007 / 4, 0.997])
+    assert gammas(gamma=0.9) == pytest.approx([0.9] * 4)
+
+
+def test_the_noise_floor_holds_sigma_up_and_fades():
+    run = tiny_run("Pendulum-v1", noise_floor=1.0, aid_steps=64, iterations=5)  # σ starts at 0.6, and moves slowly
+    assert run.metrics[0]["log_std"] == pytest.approx(0, abs=0.01)
+    assert [np.exp(least_log_std(0.4, steps, 100)) for steps in (0, 100, 400)] == pytest.approx([0.4, 0.4, 0.2])
 
 
 def test_the_aids_fade():
