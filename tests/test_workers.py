@@ -143,6 +143,19 @@ def test_nan_stops_the_run_and_the_last_good_checkpoint_stays(fault, workers, pr
     assert all(np.isfinite(array).all() for array in weights.values())
 
 
+def test_this_process_can_take_a_share_and_the_rollout_stays_the_same():
+    source, seen = Source("CartPole-v1"), []
+    facts = inspect_env(source.make())
+    for own_share in (False, True):
+        with contextlib.closing(WorkerPool(2, own_share=own_share)) as pool:
+            assert len(descendants()) == 2 - own_share
+            batch = pool.open(source, facts, range(5))
+            steps = itertools.islice(batch.random_walk(seed=0), 60)
+            seen.append([batch.buffers.observation["numbers"].copy() for _ in steps])
+            assert len(batch.call("__repr__")) == 5
+    np.testing.assert_array_equal(*seen)
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="needs process groups")
 def test_nothing_outlives_a_killed_parent(tmp_path):
     """One worker hangs in a step, the other waits for its next, and each has started a program."""

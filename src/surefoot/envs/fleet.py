@@ -16,6 +16,7 @@ from surefoot.errors import ConfigError
 from surefoot.machine import usable_cores
 
 _HANDOVER_SECONDS = 150e-6  # a worker with less to do in an advance saves no time
+_BRIEF_SECONDS = 4e-3  # in a shorter advance, the time that it takes to wake a process shows
 _MAX_WAITING_WORKERS = 64
 
 
@@ -80,7 +81,8 @@ class Fleet:
     def start_workers(self, copies: int) -> None:
         """Start the workers that pay for themselves on a batch of this size, unless the user chose a number."""
         if self.cost is not None and (count := choose_workers(self.cost, copies, usable_cores())):
-            self._pool = WorkerPool(count)
+            brief = copies / count * self.cost.seconds < _BRIEF_SECONDS and count <= usable_cores()
+            self._pool = WorkerPool(count, own_share=brief)
 
     def open(self, indices: range) -> Batch:
         """A batch of the copies with these indices."""
@@ -104,8 +106,9 @@ class Fleet:
 
     def describe(self) -> str:
         """Where the Gymnasium copies run, and why."""
-        count = len(self._pool.workers) if self._pool else 0
-        place = f"{count} worker process{'es' * (count > 1)}" if count else "this process"
+        here = self._pool is None or self._pool.own_share
+        count = len(self._pool.workers) - here if self._pool else 0
+        place = " and ".join(["this process"] * here + [f"{count} worker process{'es' * (count > 1)}"] * bool(count))
         return f"Gymnasium in {place}" + (f" ({self.cost.seconds * 1e3:.2g} ms a step)" if self.cost else "")
 
     def __exit__(self, *_: Any) -> None:

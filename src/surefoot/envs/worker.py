@@ -10,6 +10,8 @@ import sys
 import threading
 import time
 import traceback
+import warnings
+from typing import Any
 
 import gymnasium as gym
 
@@ -47,15 +49,17 @@ def main() -> None:
             os.killpg(0, signal.SIGTERM)
 
 
-def _answer(channel: Channel, host: Host) -> None:
+def serve(host: Host, request: Any) -> Any:
     """A number asks that batch to advance; any other request is a function, or a method of the host, to call."""
+    if isinstance(request, int):
+        return host.batches[request]._advance() or 0
+    function, arguments = request
+    return (getattr(host, function) if isinstance(function, str) else function)(*arguments)
+
+
+def _answer(channel: Channel, host: Host) -> None:
     try:
-        request = channel.receive()
-        if isinstance(request, int):
-            channel.send(host.batches[request]._advance() or 0)
-        else:
-            function, arguments = request
-            channel.send((getattr(host, function) if isinstance(function, str) else function)(*arguments))
+        channel.send(serve(host, channel.receive()))
     except (EOFError, ConnectionError):
         raise
     except SurefootError as error:
@@ -69,6 +73,7 @@ def register(source: Source, specs: list[bytes]) -> None:
 
     `source` comes along so that its module is imported first, and does not find its own ids taken.
     """
+    warnings.filterwarnings("ignore", ".*Overriding environment")  # a package registers them again once it loads
     for content in specs:
         with contextlib.suppress(ImportError, AttributeError):  # it may be an id that has nothing to do with this run
             spec = pickle.loads(content)

@@ -3,6 +3,7 @@
 They are plain subprocesses: nothing forks, `__main__` is not run again, and they start while JAX is still loading.
 """
 
+import collections
 import contextlib
 import dataclasses
 import os
@@ -21,9 +22,10 @@ import gymnasium as gym
 from surefoot import references
 from surefoot.envs.batch import LOST, Batch, Buffers, EndInfo
 from surefoot.envs.channel import Channel, SharedMemory, attach
+from surefoot.envs.host import Host
 from surefoot.envs.probe import Facts
 from surefoot.envs.source import Source, registered
-from surefoot.envs.worker import CLOSE_SECONDS, register
+from surefoot.envs.worker import CLOSE_SECONDS, register, serve
 from surefoot.errors import EnvError
 from surefoot.machine import usable_cores
 
@@ -138,15 +140,53 @@ class Worker:
         self.process.wait()
 
 
-class WorkerPool:
-    """Workers that host any number of batches, and replace one another up to `restarts` times."""
+class OwnShare(Worker):
+    """This process in a worker's place. It does the work when asked for the answer, while the others do theirs.
 
-    def __init__(self, count: int, step_timeout: float | None = None, restarts: int = 0) -> None:
+    With a process for each core, and no more, none has to sleep and be woken between steps.
+    """
+
+    def __init__(self) -> None:
+        self._host, self._requests, self.unanswered = Host(), collections.deque[Any](), 0
+
+    def send(self, request: Any) -> None:
+        if isinstance(request, int) or request[0] is not register:
+            self._requests.append(request)
+            self.unanswered += 1
+
+    def receive(self, timeout: float | None = None) -> Any:
+        answer = None
+        while self.unanswered:
+            self.unanswered -= 1
+            answer = serve(self._host, self._requests.popleft())
+        return answer
+
+    def release(self) -> None:
+        self._host.close()
+
+    def stop(self, patience: float = CLOSE_SECONDS) -> None:
+        self.release()
+
+
+class WorkerPool:
+    """Workers that host any number of batches, and replace one another up to `restarts` times.
+
+    With `own_share`, this process is the first of the `count`.
+    """
+
+    def __init__(
+        self, count: int, step_timeout: float | None = None, restarts: int = 0, own_share: bool = False
+    ) -> None:
         self.step_timeout = step_timeout
         self.restarts_left = restarts
         self.memory = SharedMemory()
         self._spin_seconds = _SPIN_SECONDS if 1 < count <= usable_cores() else 0.0
-        self.workers = [Worker(self.memory, self._spin_seconds) for _ in range(count)]
+        self.workers = [Worker(self.memory, self._spin_seconds) for _ in range(count - own_share)]
+        self.own_share = own_share
+        if own_share:
+            for worker in self.workers:
+                worker.channel.spin_seconds = self._spin_seconds
+            self.workers.insert(0, OwnShare())
         self.batches: list[WorkerBatch] = []
 
     def inspect(self, source: Source, index: int = 0) -> Facts:
