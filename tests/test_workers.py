@@ -1,5 +1,6 @@
 import contextlib
 import functools
+import itertools
 import os
 import subprocess
 import sys
