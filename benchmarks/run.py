@@ -72,31 +72,18 @@ def rates(work, ours, peers):
     row(work, f"**{ours:,.0f}** steps/s", theirs, f"{ours / max(peers.values()):.1f}×")
 
 
-def _fastest_landers(bench):
-    """Each peer's library, best steps/s and threads."""
-    libraries = {"SBX": "sbx", "SB3": SB3}
-    return {
-        name: (lib, *bench.fastest_peer(lib, "PPO", LANDER, 16, 3 * 16384, ZOO_LANDER))
-        for name, lib in libraries.items()
-    }
-
-
-def rate(bench):
-    """Steps/s on the peers' own settings."""
-    peers = {name: rate for name, (_, rate, _) in _fastest_landers(bench).items()}
-    zoo = {"num_envs": 16, "rollout_steps": 1024, "epochs": 4, "gamma": 0.999, "gae_lambda": 0.98, "entropy": 0.01}
-    ours = median(bench.train(LANDER, iterations=3, seed=seed, **LIKE_SB3_PPO | zoo).rate for seed in PEER_SEEDS)
-    rates("LunarLander on Gymnasium, the peers' network and settings", ours, peers)
-
-
 def lander(bench):
-    """Time to a solved LunarLander."""
-    solved = {
-        name: peer_solve(bench, library, "PPO", LANDER, 16, 10**6, ZOO_LANDER, threads=threads, target=200)
-        for name, (library, _, threads) in _fastest_landers(bench).items()
-    }
-    fastest = min(seconds for seconds, _ in solved.values())
-    peers = "; ".join(f"{name} {story}" for name, (_, story) in solved.items())
+    """Steps/s on the peers' own settings, and time to a solved LunarLander beside the faster of them."""
+    libraries = {"SBX": "sbx", "SB3": SB3}
+    best = {name: bench.fastest_peer(lib, "PPO", LANDER, 16, 3 * 16384, ZOO_LANDER) for name, lib in libraries.items()}
+    zoo = {"num_envs": 16, "rollout_steps": 1024, "epochs": 4, "gamma": 0.999, "gae_lambda": 0.98, "entropy": 0.01}
+    ours = median(bench.train(LANDER, iterations=3, seed=seed, **LIKE_SB3_PPO | zoo).rate for seed in SEEDS)
+    rates("LunarLander on Gymnasium, the peers' network and settings", ours, {name: best[name][0] for name in best})
+
+    name = max(best, key=best.get)
+    job = (libraries[name], "PPO", LANDER, 16, 10**6, ZOO_LANDER)
+    fastest, story = peer_solve(bench, *job, threads=best[name][1], target=200)
+    peers = f"{name} {story}"
     bare = install(bench.folder / "bare", HERE.parent)
     bench.train(LANDER)  # fills the cache
     bench.train(LANDER, backend="gymnasium")
@@ -280,7 +267,7 @@ def breakout(bench):
 
 
 SECTIONS = {
-    section.__name__: section for section in (lander, walker, rate, limits, family, own, scarce, nature, pong, breakout)
+    section.__name__: section for section in (lander, walker, limits, family, own, scarce, nature, pong, breakout)
 }
 
 if __name__ == "__main__":

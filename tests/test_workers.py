@@ -19,7 +19,9 @@ from helpers import tiny_run
 import surefoot
 from surefoot.envs.cost import StepCost
 from surefoot.envs.fleet import Fleet, choose_workers
+from surefoot.envs.probe import inspect_env
 from surefoot.envs.source import Source
+from surefoot.envs.workers import WorkerPool
 from surefoot.errors import ConfigError, EnvError
 from surefoot.machine import usable_cores
 
