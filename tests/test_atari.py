@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import surefoot
-from surefoot.envs import atari
+from surefoot.envs import ale, atari
 from surefoot.envs.ale import AleBatch
 from surefoot.envs.batch import RESET, STEP
 from surefoot.envs.probe import inspect_env
@@ -83,6 +83,53 @@ def test_the_pong_presets_see_only_paddles_and_ball():
     assert frame.shape == (80, 80)
     assert 0 < np.count_nonzero(frame) < 60
     assert [env.unwrapped.get_action_meanings()[env.action(action)] for action in (0, 1)] == ["RIGHTFIRE", "LEFTFIRE"]
+
+
+@pytest.mark.parametrize("game", ["ALE/Pong-v5", "PongNoFrameskip-v4"])
+@pytest.mark.parametrize("frames", [1, 2])
+def test_a_typed_frame_skip_is_honored_by_both_backends(game, frames, monkeypatch):
+    monkeypatch.setattr(atari, "MOST_NOOPS", 0)
+    source = Source(game, {"frameskip": frames})
+    env = source.make()
+    batch = AleBatch(source, inspect_env(env), 1, 1)
+    start = env.reset(seed=0)[1]["episode_frame_number"]
+    for step in range(81):
+        batch.buffers.command[:], batch.buffers.choices[:] = STEP if step else RESET, 0
+        batch.advance()
+    seen, *_, info = [env.step(0) for _ in range(80)][-1]
+    assert info["episode_frame_number"] == start + 80 * frames
+    assert np.abs(np.moveaxis(batch.buffers.observation["image0"][0], -1, 0) - seen.astype(int)).max() <= 1
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        Source("ALE/Pong-v5", {"obs_type": "rgb"}),
+        Source("Pong-v4", {"obs_type": "rgb"}),
+        Source("ALE/Pong-v5", {}, ({"Atari": {"grayscale": False}},)),
+    ],
+)
+def test_color_is_kept_when_it_is_asked_for(source):
+    seen = source.make().reset(seed=0)[0]
+    assert seen.shape == (4, 84, 84, 3) and (seen[-1, ..., 0] != seen[-1, ..., 2]).any()
+    assert ale.obstacle(source)
+
+
+@pytest.mark.parametrize(
+    ("kwargs", "keywords", "message"),
+    [
+        *[({}, {"stack": value}, "stack of the Atari wrapper") for value in (0, 2.0)],
+        ({}, {"skip": 0}, "skip of the Atari wrapper"),
+        *[({}, {"size": value}, "size of the Atari wrapper") for value in (0, [84], "84")],
+        ({}, {"grayscale": "no"}, "grayscale of the Atari wrapper"),
+        ({"obs_type": "grayscale"}, {"grayscale": False}, "grayscale of the Atari wrapper"),
+        ({"frameskip": 2}, {"skip": 3}, "frameskip=2 contradicts skip=3"),
+        ({}, {"sizes": 64}, "the Atari wrapper .*'sizes'"),
+    ],
+)
+def test_bad_preprocessing_is_refused(kwargs, keywords, message):
+    with pytest.raises(surefoot.SurefootError, match=message):
+        Source("ALE/Pong-v5", kwargs, ({"Atari": keywords},)).make()
 
 
 def test_memory_observations_are_left_as_they_are():

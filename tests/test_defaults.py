@@ -3,20 +3,23 @@
 import gymnasium as gym
 import numpy as np
 import pytest
-from helpers import UNSCORED, tiny_run
+from helpers import UNSCORED
+from probes import Bench, Steering
 
 import surefoot
 from surefoot.config.defaults import resolve
 from surefoot.envs.probe import Facts
+from surefoot.errors import ConfigError
 from surefoot.learning.aids import aid_strength, floor_rewards, least_log_std
 from surefoot.learning.samples import Rollout
 from surefoot.policy.distributions import ActionHead
-from surefoot.policy.network import Network
+from surefoot.policy.network import LOG_STD, Network
 from surefoot.policy.statistics import Moments
 from surefoot.training.learner import Learner
 from surefoot.training.replay import Replay
 
 FACTS = Facts(gym.spaces.Box(-1, 1, (3,)), gym.spaces.Discrete(2), time_limit=200, reward_threshold=195.0)
+CONTINUOUS = Facts(FACTS.observation_space, gym.spaces.Box(-1, 1, (2,)))
 
 
 def plain_score(agent, env, episodes):
@@ -66,21 +69,41 @@ def test_with_few_copies_rollouts_start_short_and_grow():
 
 
 def test_the_horizon_of_continuous_tasks_grows_unless_gamma_is_given():
-    facts = Facts(FACTS.observation_space, gym.spaces.Box(-1, 1, (2,)))
-
     def gammas(**given):
-        config = resolve(given, facts)
-        learner = Learner(config, Network.create(config, facts))
+        config = resolve(given, CONTINUOUS)
+        learner = Learner(config, Network.create(config, CONTINUOUS))
         state = learner.initial_state()
         return [learner._numbers(state._replace(steps=steps))["gamma"] for steps in (0, 125_000, 250_000, 10**8)]
 
     assert gammas() == pytest.approx([0.99, 0.99, 0.997 - 0.007 / 4, 0.997])
     assert gammas(gamma=0.9) == pytest.approx([0.9] * 4)
+    assert gammas(aid_steps=None) == pytest.approx([0.99] * 4)
+
+
+@pytest.mark.parametrize(
+    ("given", "remedy", "message"),
+    [
+        ({"noise_floor": 1.0}, {"log_std": 0}, "noise_floor is above"),
+        ({"early_gamma": 0.9, "aid_steps": None}, {"aid_steps": 10}, "never give way"),
+        ({"minutes": 30, "learning_rate_schedule": "linear"}, {"schedule_steps": 10}, "Give schedule_steps"),
+        ({"minutes": 30, "clip_schedule": "cosine"}, {"steps": 10}, "Give schedule_steps"),
+        ({"minutes": 30, "entropy_schedule": "linear"}, {"iterations": 10}, "Give schedule_steps"),
+    ],
+)
+def test_what_could_not_work_as_meant_is_refused_and_the_remedy_is_taken(given, remedy, message):
+    with pytest.raises(ConfigError, match=message):
+        resolve(given, CONTINUOUS)
+    resolve(given | remedy, CONTINUOUS)
 
 
 def test_the_noise_floor_holds_sigma_up_and_fades():
-    run = tiny_run("Pendulum-v1", noise_floor=1.0, aid_steps=64, iterations=5)  # σ starts at 0.6, and moves slowly
-    assert run.metrics[0]["log_std"] == pytest.approx(0, abs=0.01)
+    def log_std_after_a_step(**floor):
+        with Bench(Steering, log_std=0.0, learning_rate=0.1, **floor) as bench:
+            bench.learn()
+        return bench.state.weights[LOG_STD].min()
+
+    assert log_std_after_a_step() < -0.1
+    assert log_std_after_a_step(noise_floor=0.95) == pytest.approx(np.log(0.95))
     assert [np.exp(least_log_std(0.4, steps, 100)) for steps in (0, 100, 400)] == pytest.approx([0.4, 0.4, 0.2])
 
 

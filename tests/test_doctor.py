@@ -15,6 +15,7 @@ from surefoot.config.files import read_config
 from surefoot.config.relevance import effective_settings, refuse_ignored
 from surefoot.envs.fleet import Fleet
 from surefoot.envs.source import Source
+from surefoot.runs.findings import Finding
 from surefoot.runs.folder import Run, RunWriter
 
 DISCRETE, CONTINUOUS = "CartPole-v1", "Pendulum-v1"
@@ -182,7 +183,53 @@ def test_the_code_of_a_run_is_not_imported(monkeypatch):
     text = config.read_text().replace("objective: clipped", "objective: theirs:objective")
     config.write_text(text.replace(DISCRETE, "theirs:make"))
     assert names(folder) == ["steps_too_large"]
+    text = cli("doctor", folder).out
+    assert "env='theirs:make', objective='theirs:objective'" in text and "surefoot train" not in text
+    assert text.splitlines()[-1].startswith("  --learning-rate ")
     assert "theirs" not in sys.modules
+
+
+def test_a_resumed_clone_goes_on_from_its_own_policy():
+    demonstrations = surefoot.record(lambda seen: int(seen[2] > 0), env=DISCRETE, episodes=2)
+    settings = {name: value for name, value in (TINY | UNSCORED).items() if name != "rollout_steps"}
+    surefoot.imitate(DISCRETE, demonstrations, epochs=1, out="clone", quiet=True, **settings)
+    surefoot.resume("clone", iterations=12, rollout_steps=16, critic_warmup=0, learning_rate=1e-8, quiet=True)
+    assert cli(*printed_command(cli("doctor", "clone").out), "--out", "advised", "--iterations", 1).code == 0
+    assert read_config(Path("advised/config.yaml"))["start_from"] == Path("clone").resolve()
+
+
+def test_a_run_whose_settings_are_over_the_limits_of_yaml_is_examined_and_reported(monkeypatch):
+    monkeypatch.setattr("surefoot.config.files.MAX_VALUES", 500)
+    kwargs, wrappers = {"pay": 1.0, "index": [1.5] * 600}, [{"TimeLimit": {"max_episode_steps": 9}}]
+    settings = {"iterations": 12, "target": 99, "eval_every": 10_000, "learning_rate": 1e-8}
+    run = tiny_run("envs_own:Walk", env_kwargs=kwargs, wrappers=wrappers, **settings)
+    for checkpoint in run.path.glob("*.safetensors"):  # a run may be killed before it has one
+        checkpoint.unlink()
+    text = cli("doctor", run.path).out
+    assert "too small" in text and "env_kwargs='<object too large>'" in text and "surefoot train" not in text
+    page = surefoot.report(run.path, clip=False, quiet=True).read_text(encoding="utf-8")
+    assert "too large" in page and "max_episode_steps" in page
+
+
+@pytest.mark.parametrize("name", ["env_kwargs", "wrappers"])
+def test_settings_that_are_too_long_or_too_deep_are_examined(name):
+    for data in ("a line\n" * 40_000, json.loads("[" * 40 + "]" * 40)):
+        value = {"data": data} if name == "env_kwargs" else [{"Crop": {"data": data}}]
+        assert names(written(kl=0.8, settings={name: value})) == ["steps_too_large"]
+
+
+def test_commands_and_flags_stay_on_one_line():
+    folder = written(returns=RISING).rename("a long  name " * 10 + "for a run")
+    assert printed_command(cli("doctor", folder).out) == ["resume", str(folder), "--steps", "140000"]
+    for padding in range(80, 100):
+        text = str(Finding("", "", "", f"{'x' * padding} add --history 4 or run `surefoot check`."))
+        assert "--history 4" in text and "`surefoot check`" in text
+
+
+@pytest.mark.parametrize("backend", ["envpool", "ale"])
+def test_workers_are_not_advised_for_a_backend_that_has_none(backend):
+    (slow,) = surefoot.doctor(written(collect_seconds=2.0, settings={"workers": 0, "backend": backend}))
+    assert (slow.name, slow.settings, slow.serious) == ("environment_bound", {}, False)
 
 
 def test_a_killed_run_is_read_and_left_as_it_is():
@@ -212,12 +259,23 @@ def test_runs_with_little_to_go_on():
         ("metrics.jsonl", '{"steps": null}\n'),
         ("episodes.csv", "a,b\n1,2\n"),
         ("summary.json", "3"),
+        ("summary.json", "{"),
     ],
 )
 def test_a_damaged_folder_gets_one_message(name, text):
     ((folder := written()) / name).write_text(text)
     result = cli("doctor", folder)
     assert result.code == 1 and str(folder) in result.err and "Restore" in result.err
+
+
+def test_a_damaged_summary_is_told_from_a_missing_one():
+    run = Run(written(summary=None))
+    with pytest.raises(surefoot.SurefootError, match="has no summary"):
+        _ = run.steps
+    for text in ("{", "[]", "{}"):
+        (run.path / "summary.json").write_text(text)
+        with pytest.raises(surefoot.SurefootError, match=r"summary\.json is damaged"):
+            _ = run.steps
 
 
 def test_a_path_that_is_no_run_gets_one_message():

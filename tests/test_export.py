@@ -289,11 +289,42 @@ def test_an_operation_with_no_translation_is_named(function, named):
 
 @pytest.mark.parametrize("actions", [FORCES, spaces.Discrete(4)], ids=["continuous", "discrete"])
 def test_a_file_that_acts_otherwise_does_not_replace_the_old_one(actions, monkeypatch):
+    old = surefoot.export(lively_agent(Walk()), "policy.onnx").path.read_bytes()
     monkeypatch.setitem(operations.RULES, "tanh", operations.RULES["cos"])
-    Path("policy.onnx").write_text("old")
     with pytest.raises(RunError, match="`action` is not the agent's"):
         surefoot.export(lively_agent(Sampler(NUMBERS, actions)), "policy.onnx")
-    assert Path("policy.onnx").read_text() == "old"
+    assert Path("policy.onnx").read_bytes() == old
+
+
+def test_an_export_replaces_an_earlier_export_and_no_other_file():
+    first = surefoot.export(lively_agent(Walk()), "policy.onnx").path.read_bytes()
+    assert surefoot.export(lively_agent(Sampler(NUMBERS, FORCES)), "policy.onnx").path.read_bytes() != first
+    Path("mine.onnx").write_text("my own model")
+    with pytest.raises(RunError, match=r"mine\.onnx already exists"):
+        surefoot.export(lively_agent(Walk()), "mine.onnx")
+    assert Path("mine.onnx").read_text() == "my own model"
+
+
+def test_depth_maps_and_signed_images_are_exported():
+    maps = spaces.Dict(depth=spaces.Box(0, 65535, (16, 16), np.uint16), signed=spaces.Box(-1, 1, (2, 16, 16)))
+    assert len(set(play_both(sampler(maps), steps=2))) > 1
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda agent, **named: surefoot.export(agent, "policy.onnx", **named),
+        lambda agent, **named: surefoot.evaluate(agent, episodes=1, workers=0, **named),
+        lambda agent, **named: surefoot.record(agent, episodes=1, **named),
+    ],
+    ids=["export", "evaluate", "record"],
+)
+def test_what_is_named_beside_an_agent_is_not_ignored(use):
+    agent = lively_agent(Walk(), env=Walk, encoder=lambda shape, key: eqx.nn.Linear(shape[0], 4, key=key))
+    with pytest.raises(surefoot.SurefootError, match="encoder does not match"):
+        use(agent, encoder=lambda shape, key: eqx.nn.Linear(shape[0], 5, key=key))
+    with pytest.raises(ConfigError, match="no effect on an Agent"):
+        use(agent, checkpoint="latest")
 
 
 def test_exporting_leaves_the_agents_episode_alone():
@@ -326,7 +357,11 @@ def test_the_preprocessing_that_a_game_gets_unasked_is_among_the_instructions():
     screens = Sampler(spaces.Box(0, 255, (4, 84, 84), np.uint8), spaces.Discrete(2))
     agent = lively_agent(screens, env="ALE/Pong-v5", wrappers=[{"ActionSubset": {"actions": [4, 5]}}])
     make, game, subset = surefoot.export(agent, "policy.onnx", quiet=True).interface.instructions
-    assert "frameskip=1" in make and "Atari(size=84, stack=4, skip=4)" in game and "actions=[4, 5]" in subset
+    assert (
+        "frameskip=1" in make
+        and "Atari(size=84, stack=4, grayscale=True, skip=4)" in game
+        and "actions=[4, 5]" in subset
+    )
 
 
 def test_without_onnxruntime_the_file_is_written_unchecked_and_without_onnx_the_extra_is_named(monkeypatch, capsys):
@@ -350,7 +385,7 @@ def test_the_command_asks_for_the_encoder_and_refuses_bad_paths():
     Path("folder.onnx").mkdir()
     for arguments, message in [
         ((run, run / checkpoints.LATEST), "ends in .onnx"),
-        ((run, "folder.onnx"), "Cannot write folder.onnx"),
+        ((run, "folder.onnx"), "folder.onnx already exists"),
         (("nowhere", "policy.onnx"), "not a folder"),
     ]:
         assert message in cli("export", *arguments, "--trust").err

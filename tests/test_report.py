@@ -146,6 +146,22 @@ def test_a_run_that_is_going_on_and_one_that_has_only_begun(few_charts):
     assert "Unfinished after 0 steps" in page and "No clip of begun: begun holds no checkpoint" in page
 
 
+def test_a_clone_shows_its_cloning_in_place_of_empty_charts(run):
+    demonstrations = surefoot.record(lambda _: 1, "ones.npz", env=Walk, env_kwargs={"length": 5}, episodes=10)
+    settings = {"hidden": (16,), "num_envs": 4, "workers": 0, "score_episodes": 2}
+    clone = surefoot.imitate(Walk, demonstrations, epochs=2, out="clone", quiet=True, **settings)
+    page = surefoot.report(clone, clip=False, quiet=True)
+    text, accuracy = text_of(page), clone.summary["imitation"]["accuracy"]
+    assert "A clone on envs_own:Walk, from ones.npz" in text and "0 steps" not in text.partition("Cloning")[0]
+    assert "steps demonstrated 50 " in text and f"choices that match {accuracy:.1%}" in text
+    assert "<img" not in page.read_text(encoding="utf-8")
+    assert Image.open(surefoot.report(clone, out="clone.png", quiet=True)).height < 800
+    assert "Training return" in charts_of(clone, run)
+    surefoot.resume(clone, env=Walk, iterations=1, quiet=True)
+    (resumed,) = histories("clone")
+    assert sections.describe(resumed)[0].startswith("PPO from a clone on") and sections.list_cloning([resumed])
+
+
 def test_the_doctors_findings_are_there_with_their_flags(run):
     rows = [run.metrics[0] | {"steps": 64 * count, "kl": 2.0, "clip_fraction": 0.9} for count in range(1, 41)]
     read = histories(with_rows("wild", run, rows), with_rows("wilder", run, rows), run)

@@ -102,6 +102,22 @@ def test_extending_past_a_schedule_that_ended_at_zero_says_so():
     assert "--schedule-end" in cli("resume", "run", "--steps", 200, "--quiet").err
 
 
+def test_minutes_extend_a_run_on_the_horizon_that_it_had():
+    tiny_run(out="run", steps=1000, learning_rate_schedule="linear", callback=stop_after(1))
+    assert resume(minutes=10, callback=stop_after(2)).agent.config.schedule_steps == 1000
+
+
+def test_a_run_of_minutes_that_outlasts_its_schedule_says_so(capsys):
+    tiny_run(minutes=10, learning_rate_schedule="linear", schedule_steps=10, callback=stop_after(2))
+    assert "--schedule-end" in capsys.readouterr().err
+
+
+def test_a_rate_that_is_edited_into_config_yaml_holds_for_the_critic_too():
+    tiny_run(out="run")
+    edit_config("\nlearning_rate: 0.002\n", "\nlearning_rate: 0.03\n")
+    assert resume(iterations=3).agent.config.critic_learning_rate is None
+
+
 def test_a_schedule_that_starts_on_resuming_runs_over_the_whole_budget():
     tiny_run(out="run", steps=100, learning_rate=0.01)
     resume(steps=400, learning_rate_schedule="linear")

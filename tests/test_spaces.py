@@ -208,8 +208,10 @@ def test_a_category_outside_its_space_is_refused():
         ((3, 20, 24), lambda image: image.transpose(1, 2, 0)),
         ((20, 24), lambda image: image[..., None]),
         ((4, 20, 24, 3), lambda image: np.concatenate(list(image), axis=-1)),
+        ((32, 16, 16), lambda image: image.transpose(1, 2, 0)),
+        ((20, 20, 32), lambda image: image),
     ],
-    ids=["HWC", "CHW", "grey", "stacked"],
+    ids=["HWC", "CHW", "grey", "stacked", "deep CHW", "deep HWC"],
 )
 def test_images_are_stored_as_bytes_with_channels_last(shape, to_channels_last):
     space = spaces.Box(0, 255, shape, np.uint8, seed=0)
@@ -219,13 +221,51 @@ def test_images_are_stored_as_bytes_with_channels_last(shape, to_channels_last):
     np.testing.assert_array_equal(flat["image0"][0], to_channels_last(image), strict=True)
 
 
-def test_small_grids_and_unbounded_matrices_are_not_images():
-    space = spaces.Tuple([spaces.Box(0, 255, (7, 7, 3), np.uint8), spaces.Box(-np.inf, np.inf, (20, 20))])
-    assert ObservationLayout(space).arrays == {"numbers": ((547,), np.float32)}
+@pytest.mark.parametrize(
+    ("space", "dtype", "span"),
+    [
+        (spaces.Box(-1, 1, (64, 64, 3)), np.float32, 2),
+        (spaces.Box(0.5, 10, (16, 16), np.float64), np.float32, 9.5),
+        (spaces.Box(0, 65535, (64, 64), np.uint16), np.float32, 65535),
+        (spaces.Box(-5, 5, (16, 16), np.int8), np.float32, 10),
+        (spaces.Box(0, 255, (16, 16), np.int64), np.uint8, 255),
+    ],
+    ids=str,
+)
+def test_evenly_bounded_arrays_are_images_and_keep_their_values(space, dtype, span):
+    layout, image = ObservationLayout(space), space.sample()
+    assert layout.image_ranges == {"image0": span}
+    np.testing.assert_array_equal(layout.flatten(image)["image0"].squeeze(), image.astype(dtype), strict=True)
 
 
-def test_an_image_task_is_learnt():
-    run = tiny_run(Spot, steps=6000, num_envs=16, rollout_steps=32, hidden=(32,))
+@pytest.mark.parametrize(
+    "space",
+    [
+        spaces.Box(0, 255, (7, 7, 3), np.uint8),
+        spaces.Box(-1, 1, (15, 64)),
+        spaces.Box(-np.inf, np.inf, (20, 20)),
+        spaces.Box(0, np.inf, (20, 20)),
+        spaces.Box(0, np.inf, (20, 20), np.int16),
+        spaces.Box(0, np.finfo(np.float32).max, (20, 20)),
+        spaces.Box(0, np.tile(np.arange(1, 21, dtype=np.float32), (20, 1))),
+    ],
+)
+def test_small_unbounded_and_unevenly_bounded_arrays_are_numbers(space):
+    assert ObservationLayout(space).arrays == {"numbers": ((space.low.size,), np.float32)}
+
+
+class SignedSpot(gym.ObservationWrapper):
+    def __init__(self):
+        super().__init__(Spot())
+        self.observation_space = spaces.Box(-1, 1, (3, 16, 16))
+
+    def observation(self, observation):
+        return np.float32(observation / 127.5 - 1)
+
+
+@pytest.mark.parametrize("env", [Spot, SignedSpot])
+def test_an_image_task_is_learnt(env):
+    run = tiny_run(env, steps=6000, num_envs=16, rollout_steps=32, hidden=(32,))
     assert any(".image0." in name for name in run.agent.policy.weights)
     assert surefoot.evaluate(run, episodes=64, workers=0).mean > 0.8  # guessing gives 0.25
 

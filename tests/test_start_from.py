@@ -16,7 +16,7 @@ from surefoot.envs.probe import inspect_env
 from surefoot.errors import ConfigError, EnvError, RunError, UntrustedError
 from surefoot.policy.network import Network
 from surefoot.training.learner import Learner
-from surefoot.training.start import inherit, starting_state
+from surefoot.training.start import cautious, inherit, starting_state
 
 STEPPING = {name: value for name, value in TINY.items() if name != "hidden"}
 
@@ -61,6 +61,23 @@ def test_defaults_are_cautious_unless_given_and_leave_a_short_run_time_to_learn(
     assert (config.env, config.critic_warmup, config.noise_persistence) == ("CartPole-v1", 128, 0)
     assert config.critic_learning_rate == source.agent.config.critic_learning_rate
     assert column(started("source", learning_rate=0.125, critic_warmup=0), "learning_rate")[0] == 0.125
+
+
+def test_a_critic_that_is_taken_over_keeps_its_discount():
+    assert cautious(surefoot.Config(early_gamma=0.9), given=()).early_gamma is None
+
+
+def test_the_sources_own_config_yaml_keeps_the_protection():
+    tiny_run(Steering, out="source", steps=512)
+    alone = started("source", Steering, steps=512)
+    with_file = surefoot.train(Steering, config="source/config.yaml", start_from="source", quiet=True)
+    assert_same_tensors(tensors(alone), tensors(with_file))
+
+
+@pytest.mark.parametrize(("budget", "says"), [({"minutes": 1e-9, "iterations": None}, True), ({"steps": 512}, False)])
+def test_a_run_that_ends_within_the_warm_up_says_so(capsys, budget, says):
+    started(tiny_run(), critic_warmup=10, **budget)
+    assert ("the policy has not moved" in capsys.readouterr().err) == says
 
 
 def test_the_start_is_judged_first_and_stays_the_best_if_training_wrecks_it():

@@ -78,6 +78,7 @@ def test_no_setting_of_a_run_imports_code(reference, name, place):
     "stored",
     [
         {"env": "GymV26Environment-v0", "env_kwargs": {"env_id": "theirs:Id"}},
+        {"env": " GymV26Environment-v0", "env_kwargs": {"env_id": "theirs:Id"}},
         {"wrappers": [{"RecordVideo": {"video_folder": "elsewhere"}}]},
     ],
 )

@@ -6,9 +6,10 @@ import pytest
 from gymnasium import spaces
 from helpers import tiny_run
 from numpy.testing import assert_allclose, assert_array_equal
-from probes import Bench, Cue, Steady
+from probes import Bench, Cue, Steady, Steering
 from scipy import special, stats
 
+from surefoot.errors import DivergedError
 from surefoot.learning import descent
 from surefoot.learning.samples import sequences, with_replay
 from surefoot.policy.distributions import ActionHead
@@ -67,6 +68,43 @@ def test_the_joint_loss_is_the_sum_of_its_terms_over_the_valid_samples():
     assert {name: float(terms[name]) for name in expected} == pytest.approx(expected, abs=1e-5)
     weighted = expected["actor_loss"] - 0.3 * expected["entropy"] + 0.7 * expected["critic_loss"]
     assert total == pytest.approx(weighted, abs=1e-5)
+
+
+def test_the_action_penalty_is_the_mean_squared_length_of_the_mean_action_and_fades():
+    with Bench(Steering, action_penalty=0.3, aid_steps=100) as bench:
+        samples, weights = bench.samples(bench.collect()), bench.state.weights
+        x = np.asarray(samples.inputs.observation["numbers"])[np.asarray(samples.valid)]
+        for steps, weight in ((0, 0.3), (200, 0.3 / 4)):
+            bench.state = bench.state._replace(steps=steps)
+            total, terms = loss(bench.learner.plans["actor"], weights, samples, bench.numbers)
+            expected = weight * np.square(forward(weights, "actor", x)).sum(axis=1).mean()
+            assert total - terms["actor_loss"] == pytest.approx(expected, rel=1e-3)
+
+
+def test_a_rollout_with_no_valid_row_changes_nothing_but_the_counters():
+    with Bench(Cue, normalize_observations=True, normalize_values=True, average_weights=0.5) as bench:
+        bench.learn()
+        before, rollout = bench.state, bench.collect()
+        after, metrics = bench.learner.learn(before, rollout._replace(valid=np.zeros_like(rollout.valid)), 3)
+    progress = pytest.approx(before.progress + 3e-6)
+    assert (after.iterations, after.steps, after.progress, metrics) == (2, before.steps + 3, progress, {})
+    counters = {"iterations": 1, "steps": before.steps, "progress": before.progress}
+    jax.tree.map(assert_array_equal, after._replace(**counters), before)
+
+
+def test_a_run_whose_rollouts_are_sometimes_one_reset_keeps_finite_statistics():
+    run = tiny_run(num_envs=1, rollout_steps=1, steps=60)
+    assert any("loss" not in row for row in run.metrics)
+    assert run.agent.policy.observations.samples == 60
+    assert np.isfinite(run.agent.policy.observations.variance).all()
+
+
+def test_statistics_that_overflow_end_the_run_though_the_weights_are_finite():
+    with (
+        Bench(lambda: Cue(reward=1e25), normalize_values=True) as bench,
+        pytest.raises(DivergedError, match="statistics of the values"),
+    ):
+        bench.learn()
 
 
 def test_a_replayed_rollout_gets_the_targets_that_it_would_get_if_it_were_new():

@@ -3,7 +3,8 @@
 import argparse
 
 from surefoot.cli.flags import add_settings, settings_of
-from surefoot.imitation.recording import EPISODES, OUT, RECORD_SETTINGS, record
+from surefoot.imitation.recording import EPISODES, OUT, record
+from surefoot.training.playing import PLAY_SETTINGS
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -16,7 +17,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--sample", action="store_true", help="Sample actions, in place of taking the likeliest.")
     parser.add_argument("--checkpoint", choices=["best", "latest"], default="best", help="Which policy plays. [best]")
     parser.add_argument("--trust", action="store_true", help="Import the code that the run refers to.")
-    add_settings(parser, RECORD_SETTINGS)
+    add_settings(parser, PLAY_SETTINGS)
 
 
 def run(arguments: argparse.Namespace) -> None:

@@ -4,7 +4,7 @@ import argparse
 
 import surefoot
 from surefoot.cli.flags import add_settings, settings_of
-from surefoot.insight.playback import PLAYBACK_SETTINGS
+from surefoot.training.playing import PLAY_SETTINGS
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -17,7 +17,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--no-clip", action="store_true", help="Leave out the clip of the agent.")
     parser.add_argument("--trust", action="store_true", help="Import the code that the runs refer to.")
     parser.add_argument("--quiet", action="store_true", help="Show only errors.")
-    add_settings(parser, PLAYBACK_SETTINGS)
+    add_settings(parser, PLAY_SETTINGS)
 
 
 def run(arguments: argparse.Namespace) -> None:

@@ -4,7 +4,7 @@ import argparse
 
 import surefoot
 from surefoot.cli.flags import add_run, add_settings, settings_of
-from surefoot.insight.playback import PLAYBACK_SETTINGS
+from surefoot.training.playing import PLAY_SETTINGS
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -17,7 +17,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--checkpoint", choices=["best", "latest"], default="best", help="Which policy plays. [best]")
     parser.add_argument("--fps", type=float, metavar="X", help="Steps shown a second. [the environment's own pace]")
     parser.add_argument("--quiet", action="store_true", help="Show only errors.")
-    add_settings(parser, PLAYBACK_SETTINGS)
+    add_settings(parser, PLAY_SETTINGS)
 
 
 def run(arguments: argparse.Namespace) -> None:

@@ -5,7 +5,7 @@ import math
 from typing import Any
 
 from surefoot.config.convolutions import stack_for
-from surefoot.config.relevance import can_replay
+from surefoot.config.relevance import can_replay, has_schedule
 from surefoot.config.settings import Config
 from surefoot.envs.probe import Facts
 from surefoot.errors import ConfigError
@@ -37,14 +37,38 @@ def resolve(given: dict[str, Any], facts: Facts, fixed_copies: int | None = None
             f"num_envs={asked.num_envs} does not fit the environment that you made, which is {fixed_copies}. Pass a"
             " function that makes one copy, or leave num_envs out."
         )
+    config = apply_rules(given, facts, fixed_copies)
+    check(config, facts)
+    if has_schedule(config) and not (config.steps or config.iterations or "schedule_steps" in given):
+        raise ConfigError(
+            "A schedule runs over steps, and minutes does not say how many there will be. Give schedule_steps, or add"
+            " steps or iterations to the budget."
+        )
+    return config
+
+
+def apply_rules(given: dict[str, Any], facts: Facts, fixed_copies: int | None = None) -> Config:
+    """`given`, filled in but not checked."""
+    asked = Config(**given)
     chosen = _BY_ALGORITHM[asked.algorithm] | _by_spaces(facts) | ({"num_envs": fixed_copies} if fixed_copies else {})
     for rule in (_without_critic, _rollout, _network, _critic, _aids, _pixels, _budget, _evaluation):
         chosen |= rule(Config(**chosen | given), given, facts)
     if fixed_copies and asked.eval_env is None:
         chosen["eval_num_envs"] = 0
-    config = Config(**chosen | given)
-    check(config, facts)
-    return config
+    return Config(**chosen | given)
+
+
+def derived_names(settings: dict[str, Any], facts: Facts) -> set[str]:
+    """Those of a run's `settings` that can be left out together, because the rules would choose the same."""
+    given, count = dict(settings), 0
+    while count != len(given):  # to leave out one setting can let a rule choose another
+        count = len(given)
+        for name in reversed(list(given)):  # most follow from one that is listed before them
+            fewer = {other: value for other, value in given.items() if other != name}
+            config = apply_rules(fewer, facts)
+            if all(getattr(config, other) == value for other, value in settings.items()):
+                given = fewer
+    return settings.keys() - given.keys()
 
 
 def _by_spaces(facts: Facts) -> dict[str, Any]:
@@ -61,8 +85,8 @@ def _aids(config: Config, given: dict[str, Any], facts: Facts) -> dict[str, Any]
     if facts.actions.bounded:
         chosen["noise_persistence"] = 0.5
         if not {"log_std_min", "log_std_max"} & {*given}:
-            chosen["noise_floor"] = min(0.3, math.exp(config.log_std) / 2)
-        if "gamma" not in given and not facts.observations.image_ranges:
+            chosen["noise_floor"] = min(0.3, math.exp(min(config.log_std, 0)) / 2)
+        if "gamma" not in given and config.aid_steps and not facts.observations.image_ranges:
             chosen |= {"early_gamma": 0.99, "gamma": 0.997}  # a short horizon learns sooner, but risks falls for speed
     return chosen
 
@@ -109,13 +133,14 @@ def _rollout(config: Config, given: dict[str, Any], facts: Facts) -> dict[str, A
         length = max(_SAMPLES_PER_ROLLOUT.get(config.algorithm, 2048) // config.num_envs, 8)
     length = given.get("rollout_steps", multiple * math.ceil(length / multiple))
     chosen = {"rollout_steps": length, "sequence_length": max(n for n in range(1, 17) if length % n == 0)}
-    if config.algorithm == "ppo" and config.num_envs <= _FEW_COPIES and not {"rollout_steps", "iterations"} & {*given}:
+    length_is_open = "rollout_steps" not in given and not config.iterations
+    if config.algorithm == "ppo" and config.num_envs <= _FEW_COPIES and length_is_open:
         chosen["rollout_growth"] = 16_000
     return chosen
 
 
 def _network(config: Config, given: dict[str, Any], facts: Facts) -> dict[str, Any]:
-    own_steps = "critic_epochs" in given or "critic_max_grad_norm" in given
+    own_steps = config.critic_epochs or config.critic_max_grad_norm
     shared = given.get("shared", bool(facts.observations.image_ranges) and config.algorithm != "trpo")
     chosen: dict[str, Any] = {"shared": shared, "update": "joint" if shared and not own_steps else "separate"}
     if config.trunk == "cascade":
@@ -151,6 +176,12 @@ def check(config: Config, facts: Facts) -> None:
         "A run needs a budget. Set steps, iterations or minutes.": not any(getattr(config, name) for name in BUDGETS),
         "log_std must lie between log_std_min and log_std_max.": (
             not config.log_std_min <= config.log_std <= config.log_std_max
+        ),
+        "noise_floor is above the first σ, which is exp(log_std). Lower noise_floor, or raise log_std.": (
+            facts.actions.bounded and config.noise_floor and math.log(config.noise_floor) > config.log_std + 1e-9
+        ),
+        "With no aid_steps, early_gamma would never give way to gamma. Set aid_steps, or leave out early_gamma.": (
+            config.early_gamma is not None and config.aid_steps is None
         ),
         f"sequence_length must divide rollout_steps, which is {config.rollout_steps}.": (
             config.memory != "none" and config.rollout_steps % config.sequence_length

@@ -33,13 +33,17 @@ def can_replay(config: Config) -> bool:
     return config.critic and separate and not config.shared and config.memory == "none"
 
 
+def has_schedule(config: Config) -> bool:
+    """Whether some setting falls over `schedule_steps`."""
+    return {config.learning_rate_schedule, config.clip_schedule, config.entropy_schedule} != {"constant"}
+
+
 def ignored_settings(config: Config, continuous: bool) -> dict[str, str]:
     """Each setting that would have no effect, with the reason. `continuous`: some action is continuous."""
     objective = _reads(config.objective, OBJECTIVE_READS, "objective")
     advantage = _reads(config.advantage, ADVANTAGE_READS, "advantage")
     algorithm, trpo = f"algorithm={config.algorithm}", config.algorithm == "trpo"
     unread = f"the objective of {algorithm} does not read it" if config.algorithm != "ppo" else "the objective omits it"
-    schedules = {config.learning_rate_schedule, config.clip_schedule, config.entropy_schedule}
     one_step = config.epochs == 1 and config.minibatch_size is None
     continuous_aids = continuous and (config.action_penalty or config.noise_floor)
     has_aids = config.reward_floor or config.noise_persistence or config.early_gamma is not None or continuous_aids
@@ -62,7 +66,7 @@ def ignored_settings(config: Config, continuous: bool) -> dict[str, str]:
         (not has_aids, "aid_steps", "there is no aid to fade"),
         (config.whole_episodes, "rollout_growth", "whole_episodes sets the length of a rollout"),
         (config.value_loss != "clipped", "value_clip", "only value_loss=clipped reads it"),
-        (schedules == {"constant"}, "schedule_end schedule_steps", "every schedule is constant"),
+        (not has_schedule(config), "schedule_end schedule_steps", "every schedule is constant"),
         (config.memory == "none", "memory_size sequence_length", "it needs memory=gru"),
         (config.encoder is not None, "trunk hidden", "your encoder replaces the trunk"),
         (not continuous, "distribution log_std log_std_min log_std_max action_penalty", "no action is continuous"),

@@ -9,6 +9,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
+from surefoot.envs.keywords import is_list, is_whole, refusal, require_counts
 from surefoot.errors import ConfigError, require
 
 SIDE, STACK, FRAME_SKIP, MOST_NOOPS = 84, 4, 4, 30
@@ -22,19 +23,22 @@ def register_games(name: str) -> None:
 
 
 def screen_game(spec: EnvSpec | None, kwargs: Mapping[str, Any]) -> dict[str, Any] | None:
-    """The keywords of the game with this id, if it is one and shows its screen."""
+    """The keywords of the game with this id, if it is one and shows its screen.
+
+    An id that skips no frames leaves that to the preprocessing, so it counts as skipping four. `kwargs` are as typed.
+    """
     if spec is None or not str(spec.entry_point).startswith("ale_py."):
         return None
     ale = require("ale_py", "atari")
     ale.ALEInterface.setLoggerMode(ale.LoggerMode.Error)  # or each process prints a banner
-    game = spec.kwargs | dict(kwargs)
+    game = spec.kwargs | ({"frameskip": FRAME_SKIP} if spec.kwargs.get("frameskip") == 1 else {}) | dict(kwargs)
     return None if game.get("obs_type") == "ram" or game.get("sound_obs") else game
 
 
 def frame_skip(game: Mapping[str, Any]) -> int | None:
-    """The frames in a step: the id's own number, or four if it skips none. None if the game draws it at random."""
+    """The frames in a step of a `screen_game`. None if the game draws the number at random."""
     skip = game.get("frameskip", FRAME_SKIP)
-    return (FRAME_SKIP if skip == 1 else skip) if isinstance(skip, int) else None
+    return skip if isinstance(skip, int) else None
 
 
 class Server:
@@ -57,19 +61,34 @@ class Server:
 
 
 class Atari(gym.Wrapper[Any, Any, Any, Any]):
-    """Whole games and raw scores, seen as a `stack` of gray frames of `size`, a side or [height, width].
+    """Whole games and raw scores, seen as a `stack` of frames of `size`, a side or [height, width].
 
-    A game starts with up to 30 idle frames, and a frame is the brighter of a step's last two.
+    Frames are `grayscale`, or else RGB. A game starts with up to 30 idle frames, and a step plays `skip` frames and
+    shows the brighter of the last two.
     """
 
-    def __init__(self, env: gym.Env, size: int | Sequence[int] = SIDE, stack: int = STACK, skip: int | None = None):
+    def __init__(
+        self,
+        env: gym.Env,
+        size: int | Sequence[int] = SIDE,
+        stack: int = STACK,
+        skip: int | None = None,
+        grayscale: bool = True,
+    ) -> None:
         game: Any = env.unwrapped
         if not hasattr(game, "ale"):
             raise ConfigError(f"The Atari wrapper is for ale-py's games, not {game}. Leave it out.")
         require("cv2", "atari")
-        skip = skip or (FRAME_SKIP if game._frameskip == 1 else 1)
-        height, width = (size, size) if isinstance(size, int) else size
-        env = gym.wrappers.AtariPreprocessing(env, 0 if game.continuous else MOST_NOOPS, skip, (width, height))
+        skip = (FRAME_SKIP if game._frameskip == 1 else 1) if skip is None else skip
+        require_counts("Atari", stack=stack, skip=skip)
+        sides: Any = size if is_list(size) else (size, size)
+        if len(sides) != 2 or not all(is_whole(side) and side >= 1 for side in sides):
+            raise refusal("Atari", "size", size, "a side or [height, width], in whole numbers from 1")
+        if not isinstance(grayscale, bool) or not (grayscale or len(env.observation_space.shape or ()) == 3):
+            raise refusal("Atari", "grayscale", grayscale, "true, or for a game whose obs_type is rgb, false")
+        (height, width), noops = map(int, sides), 0 if game.continuous else MOST_NOOPS
+        stack, skip = int(stack), int(skip)
+        env = gym.wrappers.AtariPreprocessing(env, noops, skip, (width, height), grayscale_obs=grayscale)
         super().__init__(gym.wrappers.FrameStackObservation(env, stack, padding_type="zero") if stack > 1 else env)
         self._server = None if game.continuous else Server(game.get_action_meanings(), 1)
         frames = game.ale.getInt("max_num_frames_per_episode")

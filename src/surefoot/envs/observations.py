@@ -16,17 +16,30 @@ from surefoot.errors import EnvError
 
 Observation = dict[str, Any]
 MIN_IMAGE_SIDE = 16
+_HUGE = 1e6  # a bound this large stands for none, and says nothing of the values' scale
 
 
-def _image_axis(space: spaces.Space) -> int | None:
-    """The axis of an image's height, which its width follows; None if `space` does not hold images."""
-    if not isinstance(space, spaces.Box) or len(space.shape) < 2:
+def height_axis(shape: tuple[int, ...]) -> int:
+    """The axis of an image's height, which its width follows.
+
+    They are the neighbors whose shorter side is longest; among equals a square pair, and then the first.
+    """
+    return max(range(len(shape) - 1), key=lambda axis: (min(shape[axis : axis + 2]), shape[axis] == shape[axis + 1]))
+
+
+def _image_bounds(space: spaces.Space) -> tuple[float, float] | None:
+    """The least and the greatest value of a pixel; None if `space` does not hold images."""
+    if not isinstance(space, spaces.Box) or len(space.shape) < 2 or not space.low.size:
         return None
-    if space.dtype != np.uint8 and not ((space.low == 0).all() and np.isin(space.high, (1, 255)).all()):
+    axis, low, high = height_axis(space.shape), float(space.low.min()), float(space.high.max())
+    if min(space.shape[axis : axis + 2]) < MIN_IMAGE_SIDE:
         return None
-    shape = space.shape
-    axis = max(range(len(shape) - 1), key=lambda axis: min(shape[axis : axis + 2]))
-    return axis if min(shape[axis : axis + 2]) >= MIN_IMAGE_SIDE else None
+    if space.dtype == np.uint8:
+        return 0.0, high
+    if space.low.dtype.kind == "i" and (low == np.iinfo(space.low.dtype).min or high == np.iinfo(space.low.dtype).max):
+        return None  # which is how Gymnasium stores an infinite bound
+    is_even = space.low.max() == low and space.high.min() == high
+    return (low, high) if is_even and -_HUGE < low < high < _HUGE else None
 
 
 class ObservationLayout:
@@ -35,19 +48,21 @@ class ObservationLayout:
     def __init__(self, space: spaces.Space) -> None:
         self.space = space
         self.arrays: dict[str, tuple[tuple[int, ...], np.dtype]] = {}
-        self.image_ranges: dict[str, float] = {}
+        self.image_lows: dict[str, float] = {}
+        self.image_ranges: dict[str, float] = {}  # from the least value to the greatest
         self._parts: list[tuple[Address, tuple[int, ...], str, slice | int]] = []
         widths = {"numbers": 0, "categories": 0}
         dtypes: dict[str, np.dtype] = {"numbers": np.dtype(np.float32), "categories": np.dtype(np.int64)}
         discrete = []
         for address, leaf in leaves(space, "observation"):
             shape = tuple(map(int, leaf.shape or ()))
-            if (axis := _image_axis(leaf)) is not None:
-                assert isinstance(leaf, spaces.Box)
-                name, (height, width) = f"image{len(self.image_ranges)}", shape[axis : axis + 2]
-                dtype = np.dtype(np.uint8 if np.dtype(leaf.dtype).kind in "uib" else np.float32)
+            if bounds := _image_bounds(leaf):
+                name, axis, (low, high) = f"image{len(self.image_ranges)}", height_axis(shape), bounds
+                height, width = shape[axis : axis + 2]
+                in_bytes = np.dtype(leaf.dtype).kind in "uib" and low >= 0 and high <= 255
+                dtype = np.dtype(np.uint8 if in_bytes else np.float32)
                 self.arrays[name] = ((height, width, math.prod(shape) // (height * width)), dtype)
-                self.image_ranges[name] = float(leaf.high.max())
+                self.image_lows[name], self.image_ranges[name] = low, high - low
                 self._parts.append((address, shape, name, axis))
                 continue
             name = "numbers"
@@ -67,7 +82,7 @@ class ObservationLayout:
     @property
     def signature(self) -> tuple[Any, ...]:
         """Equal for two layouts if a policy for one can read the other."""
-        return self._parts, self.image_ranges, self.sizes.tolist(), self.starts.tolist()
+        return self._parts, self.image_lows, self.image_ranges, self.sizes.tolist(), self.starts.tolist()
 
     def empty(self, *leading: int) -> Observation:
         """Zeroed arrays with these leading axes."""

@@ -4,7 +4,7 @@ import importlib
 import inspect
 import traceback
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import gymnasium as gym
@@ -44,14 +44,13 @@ class Source:
         """Copy number `index`, wrapped. A factory with a parameter called `index` is told that number."""
         kwargs, wrappers = {**self.kwargs, **extra}, self.wrappers
         try:
-            if game := self.game:
+            if game := replace(self, kwargs=kwargs).game:
                 kwargs, wrappers = preprocessed(game, kwargs, wrappers)
             if self.is_instance and kwargs:
                 raise ConfigError("env_kwargs cannot reach an environment that is already made. Pass a callable.")
             env = self.env if self.is_instance else self._factory(index)(**kwargs)
             for wrapper in wrappers:
-                wrap, keywords = _wrapper(wrapper, isinstance(env, gym.vector.VectorEnv))
-                env = wrap(env, **keywords)
+                env = self._wrapped(env, wrapper)
         except SurefootError:
             raise
         except gym.error.DependencyNotInstalled as error:
@@ -66,6 +65,18 @@ class Source:
                 " environment of the old gym package, use Shimmy's GymV21CompatibilityV0."
             )
         return env
+
+    def _wrapped(self, env: Any, wrapper: Any) -> Any:
+        wrap, keywords = _wrapper(wrapper, isinstance(env, gym.vector.VectorEnv))
+        try:
+            return wrap(env, **keywords)
+        except (SurefootError, gym.error.DependencyNotInstalled):
+            raise
+        except Exception as error:
+            name = getattr(wrap, "__name__", None) or references.describe(wrap)
+            if isinstance(error, TypeError) and (misfit := _misfit(wrap, keywords)):
+                raise ConfigError(f"The keywords of the {name} wrapper do not fit it: {misfit}") from error
+            raise EnvError(f"Making {self.name} failed in the {name} wrapper:\n{user_traceback(error)}") from error
 
     def _factory(self, index: int) -> Callable[..., Any]:
         target = self.env
@@ -89,10 +100,29 @@ def preprocessed(
         return kwargs, wrappers
     place = targets.index("Atari") if "Atari" in targets else 0
     wrappers = wrappers if "Atari" in targets else ("Atari", *wrappers)
-    if skip := atari.frame_skip(game):  # the wrapper skips in the game's place, since it must see the last two frames
-        own = {"Atari": {"skip": skip, **split_wrapper(wrappers[place])[1]}}
-        return kwargs | {"frameskip": 1, "obs_type": "grayscale"}, (*wrappers[:place], own, *wrappers[place + 1 :])
-    return kwargs, wrappers
+    own, skip = dict(split_wrapper(wrappers[place])[1]), atari.frame_skip(game)
+    if kwargs.get("obs_type") == "rgb":
+        own.setdefault("grayscale", False)
+    if skip is not None and skip >= 1:  # the wrapper skips in the game's place, since it must see the last two frames
+        own["skip"] = skip if own.get("skip") is None else own["skip"]
+        if kwargs.get("frameskip", 1) not in (1, own["skip"]):
+            raise ConfigError(f"frameskip={skip} contradicts skip={own['skip']} of the Atari wrapper. Give only one.")
+        kwargs = kwargs | {"frameskip": 1}
+    kwargs = {"obs_type": "grayscale" if own.get("grayscale", True) else "rgb"} | kwargs
+    return kwargs, (*wrappers[:place], {"Atari": own}, *wrappers[place + 1 :])
+
+
+def _misfit(wrap: Callable[..., Any], keywords: Mapping[str, Any]) -> str | None:
+    """Why a wrapper cannot be called with an environment and these keywords, and what it takes; None if it can."""
+    try:
+        signature = inspect.signature(wrap)
+    except (TypeError, ValueError):  # compiled code may have none
+        return None
+    try:
+        signature.bind(None, **keywords)
+    except TypeError as error:
+        return f"{error}. It takes {', '.join(list(signature.parameters)[1:]) or 'none'}."
+    return None
 
 
 def _wants_index(factory: Callable[..., Any]) -> bool:

@@ -13,9 +13,10 @@ from surefoot.imitation import files
 from surefoot.imitation.checks import checked, outside_bounds
 from surefoot.imitation.demonstrations import Demonstrations
 from surefoot.machine import prepare_jax
-from surefoot.runs.folder import Run
+from surefoot.runs.folder import Run, has_begun
 from surefoot.runs.trust import ENVIRONMENT
 from surefoot.training.api import new_run
+from surefoot.training.playing import named_settings
 from surefoot.training.view import View, choose_view
 
 HOLDOUT, LEARNING_RATE, MINIBATCH_SIZE = 0.1, 3e-3, 256
@@ -57,8 +58,7 @@ def imitate(
     own = Config(learning_rate=learning_rate, minibatch_size=minibatch_size, epochs=1 if epochs is None else epochs)
     if not (isinstance(holdout, int | float) and 0 <= holdout < 1):
         raise ConfigError(f"holdout cannot be {holdout!r:.80}. Give the share of the episodes, from 0 to below 1.")
-    if unused := [name for name in Config(**settings).given() if name not in IMITATE_SETTINGS]:
-        raise ConfigError(f"{unused[0]} has no effect on cloning. Give it to the training that starts from the clone.")
+    named_settings(settings, IMITATE_SETTINGS, "cloning", "Give it to the training that starts from the clone.")
     request = _request(gather(preset, config, settings | {"env": env}))
     with new_run(request, preset, view, None, started) as (setup, writer):
         data = _load(demonstrations, setup.facts, view)
@@ -80,7 +80,11 @@ def imitate(
         if origin and (path := Path(origin).expanduser()).exists():
             origin = str(path.resolve())
         imitation = {"demonstrations": origin, "options": options, **figures}
-        return run_session(setup, writer, start=policy, imitation=imitation)
+        try:
+            return run_session(setup, writer, start=policy, imitation=imitation)
+        finally:
+            if has_begun(writer.path):  # a clone whose scoring was interrupted can still be resumed
+                writer.record_imitation(imitation)
 
 
 def _request(request: Request) -> Request:

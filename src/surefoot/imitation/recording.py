@@ -1,7 +1,6 @@
 """`record`: whole episodes of a policy, written as demonstrations."""
 
 import contextlib
-import copy
 import os
 from collections import defaultdict
 from collections.abc import Iterator
@@ -14,7 +13,7 @@ import numpy as np
 
 from surefoot.config.settings import Config
 from surefoot.envs.copies import blaming
-from surefoot.envs.probe import MISSING_MASK, Facts, inspect_env, read_mask
+from surefoot.envs.probe import Facts, inspect_env
 from surefoot.envs.source import Source
 from surefoot.envs.spaces import Address, builder, label, leaves, pick
 from surefoot.errors import ConfigError, EnvError
@@ -25,9 +24,9 @@ from surefoot.imitation.demonstrators import Demonstrator
 from surefoot.runs.trust import ENVIRONMENT
 from surefoot.seeds import Stream, draw_seeds, generator
 from surefoot.training.api import Score
+from surefoot.training.playing import PLAY_SETTINGS, Episode, check_episodes, named_settings
 from surefoot.training.setup import require_same_spaces
 
-RECORD_SETTINGS = (*ENVIRONMENT, "encoder", "eval_max_steps")
 EPISODES, OUT = 20, "demonstrations.npz"
 
 
@@ -61,11 +60,8 @@ def record(
     `env` if it has such parameters; a model with Stable-Baselines3's `predict`; or a reference, `module:name`. All but
     a run or an Agent need `env`. The other settings are `env_kwargs`, `wrappers`, `encoder` and `eval_max_steps`.
     """
-    named = Config(**settings).given()
-    if unused := [name for name in named if name not in RECORD_SETTINGS]:
-        raise ConfigError(f"{unused[0]} has no effect on recording. These do: {', '.join(RECORD_SETTINGS)}.")
-    if not (isinstance(episodes, int) and 1 <= episodes <= 10**7 and isinstance(seed, int) and seed >= 0):
-        raise ConfigError("episodes must be a whole number from 1 to 10,000,000, and seed a whole number from 0.")
+    named = named_settings(settings, PLAY_SETTINGS, "recording")
+    check_episodes(episodes, seed)
     files.refuse_existing(path := Path(out).expanduser())
     demonstrator, config, trained_on = _demonstrator(policy, named, seed, sample, checkpoint, trust)
     with _one_copy(Source(config.env, config.env_kwargs, config.wrappers)) as (env, facts):
@@ -85,21 +81,18 @@ def _demonstrator(
     policy: Any, named: dict[str, Any], seed: int, sample: bool, checkpoint: str, trusted: bool
 ) -> tuple[Demonstrator, Config, Facts | None]:
     """What plays, the settings of its environment, and for an Agent, the facts that it was trained on."""
-    from surefoot.policy.agent import Agent, load_agent
+    from surefoot.policy.agent import Agent, agent_of
 
     if isinstance(policy, str) and ":" in policy and policy.rpartition(":")[2].isidentifier():
         policy = policy if Path(policy).is_dir() else demonstrators.find(policy)
-    if isinstance(policy, str | os.PathLike):
-        at_hand = getattr(policy, "trained", None) if checkpoint == "best" else None
-        policy = at_hand or load_agent(Path(policy), checkpoint, named, trusted, "record")
     if getattr(policy, "__name__", None) in ("act", "predict"):  # their owners know when an episode begins
         owner = getattr(policy, "__self__", None)
         policy = owner if isinstance(owner, Agent) or getattr(owner, "predict", None) == policy else policy
-    if isinstance(policy, Agent):
-        policy.unnamed.refuse([name for name in ENVIRONMENT if name not in named])
-        agent = copy.copy(policy)  # the user's may be in the middle of an episode
+    if isinstance(policy, str | os.PathLike | Agent):
+        agent = agent_of(policy, checkpoint, named, trusted, "record")
+        agent.unnamed.refuse(ENVIRONMENT)
         agent.reset(seed=seed)
-        return demonstrators.of_agent(agent, sample), Config(**agent.config.given() | named), agent.facts
+        return demonstrators.of_agent(agent, sample), agent.config, agent.facts
     demonstrator = demonstrators.of_code(policy, sample)
     if named.get("env") is None:
         raise ConfigError("Only a run knows its environment. Name the one to play: --env ID, or env= in Python.")
@@ -130,31 +123,24 @@ class _Recorder:
     def episode(self, seed: int) -> files.Arrays:
         """The arrays of one episode, which `imitate` would accept."""
         env, facts, columns = self._env, self._facts, defaultdict(list)
-        with blaming("The environment failed in reset()"):
-            observation, info = env.reset(seed=seed)
+        episode = Episode(env, facts.mask_source, seed, self._limit)
         with blaming("The policy failed to begin an episode"):
             act = self._demonstrator()
-        for step in range(1, self._limit + 1):
+        while not episode.over:
+            mask = episode.mask()
             with blaming("The environment failed"):
-                row = self._parts("observations", observation)
-                mask = facts.mask_source and read_mask(facts.mask_source, env, observation, info)
-                if facts.mask_source:
-                    if mask is None:
-                        raise EnvError(MISSING_MASK)
+                row = self._parts("observations", episode.observation)
+                if mask is not None:
                     row["masks"] = facts.actions.flatten_mask(mask)[0].copy()
             with blaming("The policy failed"):
-                action = self._in_space(act(observation, mask=mask, info=info, env=env))
+                action = self._in_space(act(episode.observation, mask=mask, info=episode.info, env=env))
             row |= {files.field("actions", address): part[0].copy() for address, part in action.items()}
-            with blaming("The environment failed in step()"):
-                observation, reward, terminated, truncated, info = env.step(self._nest(action, 0))
-                row |= {"rewards": float(np.asarray(reward).item()), "terminated": bool(terminated)}
-            cut = step == self._limit and not (terminated or truncated)
-            for name, value in (row | {"truncated": bool(truncated or cut)}).items():
+            row["rewards"] = episode.step(self._nest(action, 0))
+            row |= {"terminated": episode.terminated, "truncated": episode.truncated or episode.cut}
+            for name, value in row.items():
                 columns[name].append(value)
-            if terminated or truncated:
-                break
-        self.cut += cut
-        finals = {name: part[None] for name, part in self._parts("final_observations", observation).items()}
+        self.cut += episode.cut
+        finals = {name: part[None] for name, part in self._parts("final_observations", episode.observation).items()}
         arrays = checked({name: np.array(column) for name, column in columns.items()} | finals, facts)
         Demonstrations.of(arrays, facts)
         return arrays

@@ -8,7 +8,8 @@ from typing import Any
 from PIL import Image
 
 from surefoot.errors import SurefootError, UntrustedError
-from surefoot.insight.playback import Playback, agent_of, open_playback
+from surefoot.insight.playback import Playback, open_playback
+from surefoot.policy.agent import agent_of
 from surefoot.runs.folder import Run
 
 MOST_BYTES = 1_500_000

@@ -10,12 +10,11 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from surefoot.config.files import read_config
 from surefoot.errors import ConfigError, RunError
 from surefoot.insight.changes import Change, changed_settings
 from surefoot.insight.charts import label
 from surefoot.runs.doctor import Finding, doctor
-from surefoot.runs.folder import CONFIG, METRICS, SUMMARY, Run, has_begun
+from surefoot.runs.folder import CONFIG, METRICS, SUMMARY, Run, has_begun, settings_to_show
 
 AVERAGED_EPISODES = 32
 _DEEPEST_RUN = 3  # levels below a folder that is searched
@@ -43,12 +42,13 @@ class History:
     phases: dict[str, float]  # seconds
     idle_seconds: float  # since the last row of metrics
     findings: list[Finding]
+    imitation: dict[str, Any]  # empty unless the run began as a clone
 
     @classmethod
     def read(cls, run: Run, name: str, points: int) -> Self:
         """Read a run, keeping at most `points` points of each metric."""
         ending = run.summary if (run.path / SUMMARY).exists() else {}
-        settings = read_config(run.path / CONFIG)
+        settings = settings_to_show(run.path)
         columns = _columns(run)
         try:
             reached = {name: np.nanmax(columns[name], initial=0) for name in ("steps", "seconds")}
@@ -63,7 +63,13 @@ class History:
         curves = {name: _curve(columns, name, points) for name, values in columns.items() if np.isfinite(values).any()}
         idle = max(time.time() - (run.path / METRICS).stat().st_mtime, 0)
         changes, phases = changed_settings(run.path, settings), _phases(columns, summary["seconds"])
-        return cls(run, label(name, 60), settings, changes, summary, curves, phases, idle, doctor(run))
+        imitation = ending["imitation"] if isinstance(ending.get("imitation"), dict) else run.imitation
+        return cls(run, label(name, 60), settings, changes, summary, curves, phases, idle, doctor(run), imitation)
+
+    @property
+    def is_clone(self) -> bool:
+        """Whether the policy was cloned and has not been trained since, which leaves nothing to chart."""
+        return bool(self.imitation) and not self.summary["steps"]
 
     @property
     def outcome(self) -> str:

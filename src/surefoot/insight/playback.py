@@ -1,56 +1,30 @@
 """An agent playing its environment one step at a time, to be looked at."""
 
 import contextlib
-import copy
 import ctypes.util
 import os
 import sys
 from collections.abc import Iterator
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import gymnasium as gym
 import numpy as np
 from PIL import Image
 
-from surefoot.config.settings import Config
 from surefoot.envs.copies import blaming
-from surefoot.envs.probe import inspect_env, read_mask
+from surefoot.envs.probe import inspect_env
 from surefoot.envs.source import Source
 from surefoot.errors import ConfigError, EnvError
-from surefoot.runs.trust import ENVIRONMENT
 from surefoot.seeds import Stream, draw_seeds, generator
 from surefoot.training.api import Score
+from surefoot.training.playing import Episode
 from surefoot.training.setup import require_same_spaces
 
 if TYPE_CHECKING:
     from surefoot.policy.agent import Agent
 
-PLAYBACK_SETTINGS = (*ENVIRONMENT, "encoder", "eval_max_steps")
-
 _USUAL_FPS = 30
 _LEAST_PIXELS = 160  # along the longer side of a frame
-
-
-def named_settings(settings: dict[str, Any], command: str) -> dict[str, Any]:
-    """The settings that the user gave, each checked."""
-    named = Config(**settings).given()
-    if unused := [name for name in named if name not in PLAYBACK_SETTINGS]:
-        raise ConfigError(f"{unused[0]} has no effect on {command}. These do: {', '.join(PLAYBACK_SETTINGS)}.")
-    return named
-
-
-def agent_of(run: Any, checkpoint: str, named: dict[str, Any], trust: bool, command: str) -> "Agent":
-    """The agent that is, or that was trained in, `run`. Playing with it leaves the user's own agent as it was."""
-    from surefoot.policy.agent import Agent, load_agent
-
-    at_hand = run if isinstance(run, Agent) else getattr(run, "trained", None) if checkpoint == "best" else None
-    if at_hand is None:
-        return load_agent(Path(run), checkpoint, named, trust, command)
-    unnamed = copy.deepcopy(at_hand.unnamed)
-    for name in named:
-        unnamed.references.pop(name, None)
-    return Agent(Config(**at_hand.config.given() | named), at_hand.facts, at_hand.policy, unnamed)
 
 
 class Playback:
@@ -77,25 +51,19 @@ class Playback:
 
     def play(self, episodes: int, seed: int, sample: bool = False) -> Iterator[bool]:
         """Pause after each reset and each step, saying whether the episode is over."""
-        agent, env = self._agent, self._env
+        agent = self._agent
         agent.reset(seed=seed)
         for episode_seed in draw_seeds(generator(seed, Stream.EVAL_COMMAND), episodes):
             agent.reset()
-            with blaming("The environment failed in reset()"):
-                observation, info = env.reset(seed=int(episode_seed))
+            episode = Episode(self._env, self._mask_source, int(episode_seed), self.max_steps)
             self.returns.append(0.0)
             self.lengths.append(0)
-            yield (over := False)
-            while not over:
-                with blaming("The environment failed in action_masks()"):
-                    mask = self._mask_source and read_mask(self._mask_source, env, observation, info)
-                action = agent.act(observation, mask=mask, sample=sample)
-                with blaming("The environment failed in step()"):
-                    observation, reward, terminated, truncated, info = env.step(action)
-                    self.returns[-1] += np.asarray(reward, float).item()
-                self.lengths[-1] += 1
-                self.ended += bool(terminated or truncated)
-                yield (over := bool(terminated or truncated) or self.lengths[-1] >= self.max_steps)
+            yield False
+            while not episode.over:
+                self.returns[-1] += episode.step(agent.act(episode.observation, mask=episode.mask(), sample=sample))
+                self.lengths[-1] = episode.length
+                self.ended += episode.over and not episode.cut
+                yield episode.over
 
     def frame(self) -> Image.Image:
         """How the environment looks now. Every frame has the size of the first, enlarged if that is tiny."""

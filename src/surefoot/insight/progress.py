@@ -69,6 +69,8 @@ _LOGARITHMIC = ("critic_loss", "kl", "kl_coefficient")  # where they span enough
 
 def choose_panels(histories: list[History]) -> dict[str, list[Panel]]:
     """The charts that these runs have something for, under their headings."""
+    if all(history.is_clone for history in histories):
+        return {}
     known = {metric for history in histories for metric in history.curves}
     info = [
         Panel(
@@ -103,6 +105,15 @@ def draw_all(panels: list[Panel], series: list[Series], title: str) -> Figure:
             axes.remove()
         figure.suptitle(f"{title}\n{MEDIANS}" if any(each.has_median for each in series) else title, size=11)
         charts.add_legend(figure, [(each.name, {"color": each.color}) for each in series])
+    return figure
+
+
+def draw_words(lines: list[str], title: str) -> Figure:
+    """In place of `draw_all`, for runs that have nothing to chart."""
+    with charts.panels(1, 1, (3 * _PANEL_INCHES[0], 1.2 + 0.2 * len(lines))) as (figure, (axes,)):
+        axes.set_axis_off()
+        axes.text(0.5, 0.5, "\n".join(lines), ha="center", va="center", linespacing=1.4)
+        figure.suptitle(title, size=11)
     return figure
 
 

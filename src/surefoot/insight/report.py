@@ -13,7 +13,7 @@ from surefoot.insight.history import History, find_runs, read_histories
 from surefoot.insight.outputs import Output
 from surefoot.insight.overlay import COLORS, color_runs
 from surefoot.insight.pages import Html, element, figure, group, picture, section, write_page
-from surefoot.insight.playback import named_settings
+from surefoot.training.playing import PLAY_SETTINGS, named_settings
 from surefoot.training.view import View, choose_view
 
 Place = str | os.PathLike[str]
@@ -35,7 +35,7 @@ def report(
     report.html: in the run's folder, or for several runs, here. Only the `clip` of the agent needs code of your own,
     which you name again (`env`, `env_kwargs`, `wrappers`, `encoder`) or `trust`; the page says so if it has none.
     """
-    named, view = named_settings(settings, "report"), choose_view(quiet)
+    named, view = named_settings(settings, PLAY_SETTINGS, "report"), choose_view(quiet)
     found = find_runs([place for given in runs for place in _places(given)])
     default = (found[0].path if len(found) == 1 else Path()) / "report.html"
     output = Output.claim(default if out is None else out, "report", (".html", ".htm", ".png"))
@@ -57,7 +57,13 @@ def _places(given: Any) -> Iterable[Any]:
 def _sheet(histories: list[History], title: str) -> Figure:
     panels = [panel for panels in progress.choose_panels(histories).values() for panel in panels]
     lines = sections.describe(histories[0]) if len(histories) == 1 else [title]
+    if not panels:
+        return progress.draw_words([line for history in histories for line in _fit(history)], "\n".join(lines))
     return progress.draw_all(panels, color_runs(histories), "\n".join(lines))
+
+
+def _fit(history: History) -> list[str]:
+    return [history.name, *(f"{words}: {value}" for words, value in sections.cloning_figures(history).items()), ""]
 
 
 def _blocks(histories: list[History], clips: list[Html]) -> list[Html]:
@@ -67,10 +73,11 @@ def _blocks(histories: list[History], clips: list[Html]) -> list[Html]:
         for heading, panels in progress.choose_panels(histories).items()
     ]
     findings, settings = sections.list_findings(histories), sections.list_settings(histories)
+    cloning = sections.list_cloning(histories)
     if alone:
-        return [element("p", " ".join(sections.describe(histories[0]))), findings, *drawn, *clips, settings]
-    overlaid = element("div", sections.legend(series), *drawn)
-    body, listing = [findings, overlaid, *clips], section("Runs", sections.list_runs(series))
+        return [element("p", " ".join(sections.describe(histories[0]))), findings, *cloning, *drawn, *clips, settings]
+    overlaid = [element("div", sections.legend(series), *drawn)] if drawn else []
+    body, listing = [findings, *cloning, *overlaid, *clips], section("Runs", sections.list_runs(series))
     return [listing, *body, settings] if len(histories) <= COLORS else [*body, listing, settings]
 
 

@@ -2,6 +2,7 @@
 
 import json
 import math
+from pathlib import Path
 from typing import Any
 
 from surefoot.config.defaults import BUDGETS
@@ -14,6 +15,17 @@ from surefoot.training.view import duration
 
 _NAMED_RUNS = 5  # beside a finding
 _NONE = element("p", "None.")
+_BACKENDS = {"envpool": ", on EnvPool", "ale": ", on ale-py's vector environment"}
+_CLONING = {
+    "episodes": ("episodes demonstrated", ",.0f"),
+    "steps": ("steps demonstrated", ",.0f"),
+    "held_out_episodes": ("episodes held out", ",.0f"),
+    "epochs": ("epochs", ".4g"),
+    "loss": ("loss", ".4g"),
+    "accuracy": ("choices that match", ".1%"),
+    "action_error": ("error of continuous actions", ".2g"),
+    "explained_variance": ("variance that the critic explains", "z.0%"),
+}
 
 
 def describe(history: History) -> list[str]:
@@ -23,13 +35,34 @@ def describe(history: History) -> list[str]:
     goal = (
         f"for {budget}" if settings.get("target") is None else f"to a score of {settings['target']:g}, within {budget}"
     )
-    backend = ", on EnvPool" * (settings.get("backend") == "envpool")
-    ending = f"{history.outcome.capitalize()} after {summary['steps']:,.0f} steps and {_time(summary['seconds'])}"
+    if history.is_clone:
+        origin = history.imitation.get("demonstrations")
+        what = f"{_task(history)}, from {label(Path(str(origin)).name, 60) if origin else 'demonstrations'}"
+        spent = ""
+    else:
+        what = f"{_task(history)} {goal}{_BACKENDS.get(settings.get('backend', ''), '')}"
+        spent = f"{summary['steps']:,.0f} steps and "
+    ending = f"{history.outcome.capitalize()} after {spent}{_time(summary['seconds'])}"
     if history.outcome == "unfinished":
         ending += f": running or stopped, and last written {duration(history.idle_seconds)} before this report"
     elif summary.get("score") is not None:
         ending += f", with a score of {_score(history)} over {label(str(summary.get('score_episodes')))} fresh episodes"
-    return [f"{_task(history)} {goal}{backend}.", f"{ending}."]
+    return [f"{what}.", f"{ending}."]
+
+
+def cloning_figures(history: History) -> dict[str, str]:
+    """What a clone was made from, and how well it fits that."""
+    numbers = {name: value for name, value in history.imitation.items() if isinstance(value, int | float)}
+    return {words: format(numbers[name], form) for name, (words, form) in _CLONING.items() if name in numbers}
+
+
+def list_cloning(histories: list[History]) -> list[Html]:
+    """A section on the runs that began as clones, if there are any."""
+    clones = [(history.name, cloning_figures(history)) for history in histories if history.imitation]
+    known = [words for words, _ in _CLONING.values() if any(words in figures for _, figures in clones)]
+    rows = [[words, *(figures.get(words, "–") for _, figures in clones)] for words in known]
+    caption = "The fit is on the held-out episodes, or with none, on all. A continuous action's range counts as ±1."
+    return [section("Cloning", table([["", *(name for name, _ in clones)], *rows], caption))] if clones else []
 
 
 def list_runs(series: list[Series]) -> Html:
@@ -63,7 +96,10 @@ def list_findings(histories: list[History]) -> Html:
     blocks = []
     for cases in sorted(by_name.values(), key=lambda cases: not cases[0][1].serious):
         (first, finding), names = cases[0], [history.name for history, _ in cases]
-        lines = [finding.evidence if len(histories) == 1 else f"{first.name}: {finding.evidence}", finding.advice]
+        words, command = finding.parted_advice
+        lines = [finding.evidence if len(histories) == 1 else f"{first.name}: {finding.evidence}", words]
+        if command:
+            lines.append(element("code", command))
         if finding.settings:
             lines.append(element("span", "Try: ", element("code", " ".join(finding.flags))))
         if len(names) > 1:
@@ -99,7 +135,8 @@ def list_settings(histories: list[History]) -> Html:
 
 
 def _task(history: History) -> str:
-    return f"{history.settings.get('algorithm', 'ppo').upper()} on {label(str(history.settings.get('env')), 50)}"
+    learner = history.settings.get("algorithm", "ppo").upper() + " from a clone" * bool(history.imitation)
+    return f"{'A clone' if history.is_clone else learner} on {label(str(history.settings.get('env')), 50)}"
 
 
 def _score(history: History) -> str:

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from surefoot.errors import ConfigError
 from surefoot.insight.outputs import Output
-from surefoot.insight.playback import Playback, agent_of, named_settings, open_playback
+from surefoot.insight.playback import Playback, open_playback
 from surefoot.insight.video import SUFFIXES, write_video
 from surefoot.insight.window import show_frames
 from surefoot.training.api import Score
+from surefoot.training.playing import PLAY_SETTINGS, check_episodes, named_settings
 from surefoot.training.view import View, choose_view
 
 if TYPE_CHECKING:
@@ -35,9 +36,10 @@ def watch(
     `fps` is in steps a second, and by default the environment's own pace. The settings that you can give are `env`,
     `env_kwargs`, `wrappers`, `encoder` and `eval_max_steps`, at which an episode that has not ended is cut.
     """
-    named = named_settings(settings, "watch")
-    if not (isinstance(episodes, int) and 1 <= episodes <= 10**6 and isinstance(seed, int) and seed >= 0):
-        raise ConfigError("episodes must be a whole number from 1 to 1,000,000, and seed a whole number from 0.")
+    from surefoot.policy.agent import agent_of
+
+    named = named_settings(settings, PLAY_SETTINGS, "watch")
+    check_episodes(episodes, seed)
     if fps is not None and not (isinstance(fps, int | float) and 0.1 <= fps <= 1000):
         raise ConfigError(f"fps cannot be {fps!r}. Give a number from 0.1 to 1,000.")
     output = None if video is None else Output.claim(video, "watch", SUFFIXES)

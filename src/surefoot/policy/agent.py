@@ -1,6 +1,7 @@
 """The Agent: a trained policy that takes an environment's own observations and gives its own actions."""
 
 import copy
+import dataclasses
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,6 +18,7 @@ from surefoot.machine import prepare_jax
 from surefoot.policy.network import LOG_STD, Network
 from surefoot.policy.player import Player, Policy
 from surefoot.runs import checkpoints, trust
+from surefoot.runs.folder import Run
 
 
 class Agent:
@@ -129,11 +131,30 @@ def load(
     """
     given = {"env": env, "env_kwargs": env_kwargs, "wrappers": wrappers, "encoder": encoder}
     named = {name: value for name, value in given.items() if value is not None}
-    return load_agent(Path(run), checkpoint, named, trust, "load")
+    return _load(Path(run), checkpoint, named, trust, "load")
 
 
-def load_agent(folder: Path, checkpoint: str, named: dict[str, Any], trusted: bool, command: str) -> Agent:
-    """`load`, for any settings that the user names and on behalf of any command."""
+def agent_of(run: Any, checkpoint: str, named: dict[str, Any], trusted: bool, command: str) -> Agent:
+    """A new agent for `command`, from a run folder, a Run or an Agent, with the settings that the user has `named`.
+
+    The episodes of the user's own agent stay as they were. A Run from `train` has its best policy's code at hand.
+    """
+    if isinstance(run, Agent):
+        if checkpoint != "best":
+            raise ConfigError(f"checkpoint={checkpoint!r} has no effect on an Agent. Give its run folder instead.")
+        at_hand = run
+    elif not isinstance(run, str | os.PathLike):
+        raise ConfigError(f"{run!r:.80} is not a run. Give a run folder, what `train` returned, or an Agent.")
+    elif checkpoint == "best" and isinstance(run, Run) and run.trained:
+        at_hand = run.trained
+    else:
+        return _load(Path(run), checkpoint, named, trusted, command)
+    left = {name: found for name, found in at_hand.unnamed.references.items() if name not in named}
+    unnamed = dataclasses.replace(at_hand.unnamed, references=left)
+    return Agent(Config(**at_hand.config.given() | named), at_hand.facts, at_hand.policy, unnamed)
+
+
+def _load(folder: Path, checkpoint: str, named: dict[str, Any], trusted: bool, command: str) -> Agent:
     saved = checkpoints.read_for_agent(folder, checkpoint)
     unnamed = trust.Unnamed.find(saved.settings, named, trusted, command, folder)
     unnamed.refuse(("encoder",))

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from surefoot.config.settings import Config
 from surefoot.errors import ConfigError, UntrustedError, command_line, printable, require
-from surefoot.runs.files import write_atomically, writing
+from surefoot.runs.files import claim_output, write_output
 
 if TYPE_CHECKING:
     from surefoot.policy.agent import Agent
@@ -44,48 +43,41 @@ def export(
 ) -> Exported:
     """Write the greedy policy of a run or an agent to `path`, and print its inputs, outputs and instructions.
 
-    If onnxruntime is installed, the file is written only once it has acted as the agent does. Name your `encoder`
-    again if the run has one, or `trust` the run.
+    If onnxruntime is installed, the file is written only once it has acted as the agent does. It replaces an earlier
+    export, and no other file. Name your `encoder` again if the run has one, or `trust` the run.
     """
     path = Path(path).expanduser()
-    if path.suffix.lower() != ".onnx":
-        raise ConfigError(f"{path} is not the name of an ONNX file. Give one that ends in .onnx, such as policy.onnx.")
+    mark = claim_output(path, "export", (".onnx",))
     require("onnx", "onnx")
-    from surefoot.policy.agent import Agent
     from surefoot.runs.onnx.agreement import check_agreement
     from surefoot.runs.onnx.graph import Graph, Unsupported
     from surefoot.runs.onnx.interface import Interface
     from surefoot.runs.onnx.policy import add_policy
 
-    given = run if isinstance(run, Agent) else getattr(run, "trained", None) if checkpoint == "best" else None
-    if given is None:
-        given = _load(Path(run), path, checkpoint, encoder, trust)  # type: ignore[arg-type]
-    # A new agent leaves the episodes of the user's alone. Runtimes have no bfloat16 products on a CPU.
-    agent = Agent(Config(**given.config.given() | {"precision": "float32"}), given.facts, given.policy)
-
+    agent = _agent(run, path, checkpoint, encoder, trust)
     graph, interface = Graph(), Interface.of(agent)
     try:
-        content = graph.model(add_policy(graph, agent, interface), interface.metadata(agent), str(interface))
+        content = graph.model(add_policy(graph, agent, interface), interface.metadata(agent), f"{interface}\n{mark}")
     except Unsupported as error:
         raise ConfigError(
             f"The policy uses {error}, which Surefoot cannot write as ONNX. Train with an encoder and spaces that do"
             " without it, or act with surefoot.load."
         ) from error
     exported = Exported(path, interface, check_agreement(content, agent, interface))
-    with writing(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(path, content)
+    write_output(path, content)
     if not quiet:
         print(printable(str(exported)))
     return exported
 
 
-def _load(folder: Path, path: Path, checkpoint: str, encoder: Any, trusted: bool) -> "Agent":
-    from surefoot.policy.agent import load_agent
+def _agent(run: Any, path: Path, checkpoint: str, encoder: Any, trusted: bool) -> "Agent":
+    from surefoot.policy.agent import agent_of
 
-    try:
-        return load_agent(folder, checkpoint, {} if encoder is None else {"encoder": encoder}, trusted, "export")
+    named = {} if encoder is None else {"encoder": encoder}
+    try:  # runtimes have no bfloat16 products on a CPU
+        return agent_of(run, checkpoint, named | {"precision": "float32"}, trusted, "export")
     except UntrustedError as error:  # the commands that it offers lack the file
+        folder = Path(run)
         message = str(error).replace(command_line("export", folder), command_line("export", folder, path))
         message = message.replace(call := f"export({str(folder)!r}", f"{call}, {str(path)!r}")
         raise UntrustedError(message, error.reason) from None

@@ -1,11 +1,12 @@
-"""Writing files so that a crash or a full disk leaves the old content whole."""
+"""Writing files so that a crash or a full disk leaves the old content whole, and no file of the user's is lost."""
 
 import contextlib
+import mmap
 import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from surefoot.errors import RunError
+from surefoot.errors import ConfigError, RunError
 
 
 @contextlib.contextmanager
@@ -35,3 +36,30 @@ def write_atomically(path: Path, content: bytes, keep_old_as: Path | None = None
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
+
+
+def claim_output(path: Path, command: str, suffixes: tuple[str, ...]) -> str:
+    """Refuse a name that `command` cannot use, and return the mark by which it knows the file for its own next time."""
+    mark = f"Written by surefoot {command}, which may replace it."
+    if path.suffix.lower() not in suffixes:
+        raise ConfigError(f"{command} cannot write {path}. Give a file name that ends in {' or '.join(suffixes)}.")
+    with writing(path):
+        if path.exists() and not _is_replaceable(path, mark):
+            raise RunError(f"{path} already exists, and Surefoot never overwrites your files. Choose another name.")
+    return mark
+
+
+def _is_replaceable(path: Path, mark: str) -> bool:
+    if not path.is_file():
+        return False
+    if not path.stat().st_size:
+        return True
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        return content.find(mark.encode()) >= 0
+
+
+def write_output(path: Path, content: bytes) -> None:
+    """Write a claimed file, and make the folders above it."""
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(path, content)

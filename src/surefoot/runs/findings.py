@@ -1,8 +1,11 @@
 """What the doctor says about a run."""
 
+import re
 import textwrap
 from dataclasses import dataclass, field
 from typing import Any
+
+_UNBROKEN = re.compile(r"`[^`]*`|--[\w-]+ \S")  # a command within a sentence, or a flag and its value
 
 
 @dataclass(frozen=True)
@@ -25,8 +28,20 @@ class Finding:
         pairs = ((f"--{name.replace('_', '-')}", str(value).lower()) for name, value in self.settings.items())
         return [word for pair in pairs for word in pair]
 
+    @property
+    def parted_advice(self) -> tuple[str, str]:
+        """The advice's words, and the command that it ends in, which is empty if there is none."""
+        words, found, arguments = self.advice.partition(": surefoot ")
+        return (f"{words}:", f"surefoot {arguments}") if found else (words, "")
+
     def __str__(self) -> str:
-        lines = [f"{'Problem' if self.serious else 'Note'}: {self.problem}"]
-        for text in (self.evidence, self.advice):
-            lines += textwrap.wrap(text, 100, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False)
-        return "\n".join([*lines, f"  Try: {' '.join(self.flags)}"] if self.settings else lines)
+        (words, command), flags = self.parted_advice, " ".join(self.flags)
+        lines = [*_wrapped(self.evidence), *_wrapped(words), command, f"Try: {flags}" if flags else ""]
+        return "\n  ".join([f"{'Problem' if self.serious else 'Note'}: {self.problem}", *filter(None, lines)])
+
+
+def _wrapped(text: str) -> list[str]:
+    """Lines that never break within something that is to be pasted."""
+    joined = _UNBROKEN.sub(lambda match: match[0].replace(" ", "\0"), text)
+    lines = textwrap.wrap(joined, 98, break_long_words=False, break_on_hyphens=False)
+    return [line.replace("\0", " ") for line in lines]

@@ -14,16 +14,20 @@ from typing import TYPE_CHECKING, Any, Self
 
 import filelock
 
-from surefoot.config.files import to_yaml
-from surefoot.errors import RunError, command_line
+from surefoot.config.files import parse, read_config, to_yaml
+from surefoot.config.settings import Config
+from surefoot.errors import ConfigError, RunError, command_line
 from surefoot.runs.files import write_atomically, writing
 
 if TYPE_CHECKING:
     from surefoot.policy.agent import Agent
 
 CONFIG, METRICS, EPISODES, SUMMARY, LOCK = "config.yaml", "metrics.jsonl", "episodes.csv", "summary.json", ".lock"
+IMITATION = "imitation.json"
 EVENTS = "events.out.tfevents.*.surefoot"
 _HEADERS = {METRICS: b"", EPISODES: b"steps,copy,return,length\n"}
+_DATA_ENTRY = re.compile(rb"^(env_kwargs|wrappers):.*(?:\n(?:[ -].*|\r?$))*", re.MULTILINE)
+_STAND_INS = {b"env_kwargs": b"env_kwargs: {data: <object too large>}", b"wrappers": b"wrappers: [<object too large>]"}
 
 
 @dataclass(frozen=True)
@@ -52,26 +56,30 @@ class Run(os.PathLike[str]):
     @property
     def summary(self) -> dict[str, Any]:
         """How the run ended: `steps`, `seconds`, `score`, `solved` and more."""
-        try:
-            return json.loads((self.path / SUMMARY).read_bytes())
-        except (OSError, ValueError) as error:
-            raise RunError(f"{self.path} has no summary. Finish it: {command_line('resume', self.path)}") from error
+        if (summary := self._json(SUMMARY)) is None:
+            raise RunError(f"{self.path} has no summary. Finish it: {command_line('resume', self.path)}")
+        return summary
+
+    @property
+    def imitation(self) -> dict[str, Any]:
+        """If the run began as a clone, how that was made and how well it fitted. Resuming keeps it."""
+        return self._json(IMITATION) or {}
 
     @property
     def steps(self) -> int:
-        return self.summary["steps"]
+        return self._ending("steps")
 
     @property
     def seconds(self) -> float:
-        return self.summary["seconds"]
+        return self._ending("seconds")
 
     @property
     def score(self) -> float | None:
-        return self.summary["score"]
+        return self._ending("score")
 
     @property
     def solved(self) -> bool:
-        return self.summary["solved"]
+        return self._ending("solved")
 
     @property
     def metrics(self) -> list[dict[str, Any]]:
@@ -85,6 +93,25 @@ class Run(os.PathLike[str]):
         with self._whole_lines(EPISODES) as lines:
             return [{key: float(text) for key, text in row.items()} for row in csv.DictReader(lines)]
 
+    def _ending(self, name: str) -> Any:
+        if name not in (summary := self.summary):
+            raise RunError(f"{self.path / SUMMARY} is damaged (it has no {name}). Restore it from a copy.")
+        return summary[name]
+
+    def _json(self, name: str) -> dict[str, Any] | None:
+        """The object in a file; None if there is no such file."""
+        path = self.path / name
+        try:
+            if not isinstance(content := json.loads(path.read_bytes()), dict):
+                raise ValueError("it holds no JSON object")
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except OSError as error:
+            raise RunError(f"Cannot read {path}: {error.strerror}. Check its permissions.") from error
+        except (ValueError, RecursionError) as error:
+            raise RunError(f"{path} is damaged ({error}). Restore it from a copy.") from error
+        return content
+
     @contextlib.contextmanager
     def _whole_lines(self, name: str) -> Iterator[list[str]]:
         """A running or killed run may have written only part of its last line."""
@@ -93,6 +120,25 @@ class Run(os.PathLike[str]):
             yield path.read_text(encoding="utf-8").split("\n")[:-1]
         except (OSError, ValueError, TypeError) as error:
             raise RunError(f"{path} is missing or damaged ({error}). Restore it from a copy.") from error
+
+
+def settings_to_show(folder: Path) -> dict[str, Any]:
+    """The settings in a run's config.yaml, for those who only describe the run.
+
+    A run writes `env_kwargs` and `wrappers` of any size. Where they pass the limits on YAML, a placeholder stands in.
+    """
+    path = folder / CONFIG
+    try:
+        return read_config(path)
+    except ConfigError as error:
+        if "is over the limit" not in str(error):
+            raise
+        content = path.read_bytes()
+        for entry in sorted(_DATA_ENTRY.finditer(content), key=lambda entry: -len(entry[0])):
+            content = content.replace(entry[0], _STAND_INS[entry[1]], 1)
+            with contextlib.suppress(ConfigError, TypeError):
+                return Config(**parse(content, str(path))).given()
+        raise
 
 
 def refuse_existing(path: Path) -> None:
@@ -190,7 +236,14 @@ class RunWriter:
                 path.unlink(missing_ok=True)
 
     def finish(self, summary: dict[str, Any]) -> None:
-        write_atomically(self.path / SUMMARY, json.dumps(summary, indent=2).encode() + b"\n")
+        self._write_json(SUMMARY, summary)
+
+    def record_imitation(self, imitation: dict[str, Any]) -> None:
+        """Keep how a clone was made apart from its summary, which resuming replaces."""
+        self._write_json(IMITATION, imitation)
+
+    def _write_json(self, name: str, content: dict[str, Any]) -> None:
+        write_atomically(self.path / name, json.dumps(content, indent=2).encode() + b"\n")
 
     def append(self, name: str, content: bytes) -> int:
         """Add to the end of a file, and return how many bytes that took."""

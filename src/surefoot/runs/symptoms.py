@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from surefoot.config.defaults import NATIVE_BACKENDS
 from surefoot.config.settings import Config
 from surefoot.errors import command_line
 from surefoot.runs.findings import Finding
@@ -173,7 +174,8 @@ def environment_bound(run: Vitals) -> Finding | None:
     collecting, updating, count = (float(np.median(values)) for values in (collect, update, steps))
     if not (collecting > _COLLECTING * (collecting + updating) and collecting > _SLOW_STEP_SECONDS * count > 0):
         return None
-    settings = run.accepted({"workers": "auto"}) if config.num_envs > 1 and config.backend != "envpool" else {}
+    in_workers = config.num_envs > 1 and config.backend not in NATIVE_BACKENDS
+    settings = run.accepted({"workers": "auto"}) if in_workers else {}
     advice = "Step the copies in as many processes as pay for themselves."
     if not settings:
         advice = (

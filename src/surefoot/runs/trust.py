@@ -10,6 +10,7 @@ import gymnasium as gym
 from surefoot import references
 from surefoot.config.files import placeholders
 from surefoot.config.relevance import ADVANTAGE_READS, OBJECTIVE_READS
+from surefoot.config.settings import Config
 from surefoot.envs.source import split_wrapper
 from surefoot.envs.wrappers import OWN
 from surefoot.errors import UntrustedError, command_line
@@ -25,7 +26,7 @@ _IMPORTING_IDS = ("GymV21Environment", "GymV26Environment")  # they import whate
 def _foreign(name: str, value: Any) -> list[str]:
     """The references in a setting to anything that is neither built in nor registered."""
     if name == "wrappers":
-        parts = [split_wrapper(wrapper) for wrapper in value or ()]
+        parts = [split_wrapper(wrapper) for wrapper in value]
         names = [str(target) for target, _ in parts if target not in _HARMLESS_WRAPPERS]
         return names + placeholders([keywords for _, keywords in parts])
     if name == "env_kwargs":
@@ -46,9 +47,15 @@ class Unnamed:
 
     @classmethod
     def find(cls, stored: dict[str, Any], named: Iterable[str], trusted: bool, command: str, folder: Path) -> Self:
-        found = {name: _foreign(name, stored.get(name)) for name in CODE if name not in named}
+        # Config tidies values, and what it makes of them is what gets imported.
+        config = Config(**{name: stored[name] for name in CODE if name in stored})
+        found = {name: _foreign(name, getattr(config, name)) for name in CODE if name not in named}
         usable = {name for name, items in found.items() if trusted and not placeholders(items)}
         return cls({name: items for name, items in found.items() if items and name not in usable}, command, folder)
+
+    def listing(self, names: Iterable[str]) -> str:
+        """These settings, each with the code that it refers to."""
+        return ", ".join(f"{name}={', '.join(self.references[name])!r}" for name in names)
 
     def remedies(self, needed: Iterable[str] = CODE) -> list[str]:
         """The shell command, where there is one, and the Python call that would go ahead."""
@@ -64,10 +71,7 @@ class Unnamed:
         """Raise, with the command that would go ahead, if any of the `needed` settings is among these."""
         if not (blocked := [name for name in needed if name in self.references]):
             return
-        listing, lost = (
-            ", ".join(f"{name}={', '.join(self.references[name])!r}" for name in blocked),
-            self._lost(blocked),
-        )
+        listing, lost = self.listing(blocked), self._lost(blocked)
         reason = (
             f"{self.folder} was trained with code that is not built in ({listing}). A run does not store code, or"
             f" import it unasked. Name it again{'' if lost else ', or trust the run'}:"

@@ -9,10 +9,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from surefoot.config.files import read_config
 from surefoot.config.settings import Config
 from surefoot.errors import ConfigError, RunError
-from surefoot.runs.folder import CONFIG, EPISODES, SUMMARY, Run, has_begun
+from surefoot.runs.folder import EPISODES, SUMMARY, Run, has_begun, settings_to_show
 
 _STRETCHES = 12
 _LEAST_EPISODES = 20  # in a stretch
@@ -61,13 +60,13 @@ class Vitals:
                 f"{run.path} has no config.yaml and metrics.jsonl. Give the run folder that `surefoot train` printed."
             )
         try:
-            config = Config(**read_config(run.path / CONFIG))
+            config = Config(**settings_to_show(run.path))
         except ConfigError as error:
             raise RunError(f"{error}\nRestore that file from a copy.") from error
         try:
             rows = [row for row in run.metrics if row["steps"] > config.critic_warmup]
             episodes = [(e["steps"], e["return"]) for e in (run.episodes if (run.path / EPISODES).exists() else ())]
-            summary = dict(run.summary) if (run.path / SUMMARY).exists() else {}
+            summary = run.summary if (run.path / SUMMARY).exists() else {}
         except (KeyError, TypeError, ValueError) as error:
             raise RunError(f"The logs in {run.path} are damaged ({error!r}). Restore them from a copy.") from error
         table = np.array(episodes).reshape(-1, 2)

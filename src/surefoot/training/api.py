@@ -11,14 +11,13 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from surefoot.config.layers import ConfigLike, Request, gather
-from surefoot.config.settings import Config
 from surefoot.envs.fleet import Fleet
 from surefoot.envs.source import Source
-from surefoot.errors import ConfigError
 from surefoot.runs import trust as trusting
 from surefoot.runs.files import writing
 from surefoot.runs.folder import Run, RunWriter, new_folder, refuse_existing
 from surefoot.seeds import Stream, draw_seeds, generator
+from surefoot.training.playing import check_episodes, named_settings
 from surefoot.training.setup import Setup, prepare, require_same_spaces
 from surefoot.training.view import View, choose_view
 
@@ -153,20 +152,15 @@ def evaluate(
     It is the run's `eval_env` if it has one, unless you give `env`, `env_kwargs` or `wrappers`. The other settings
     that you can give are `eval_env`, `encoder`, `num_envs`, `workers` and `eval_max_steps`.
     """
-    from surefoot.policy.agent import Agent, load_agent
+    from surefoot.policy.agent import agent_of
     from surefoot.training.episodes import play
 
-    named = Config(**settings).given()
-    if unused := [name for name in named if name not in EVALUATE_SETTINGS]:
-        raise ConfigError(f"{unused[0]} has no effect on evaluation. These do: {', '.join(EVALUATE_SETTINGS)}.")
-    if not (isinstance(episodes, int) and 1 <= episodes <= 10**7 and isinstance(seed, int) and seed >= 0):
-        raise ConfigError("episodes must be a whole number from 1 to 10,000,000, and seed a whole number from 0.")
-    agent = run if isinstance(run, Agent) else getattr(run, "trained", None) if checkpoint == "best" else None
-    if agent is None:
-        agent = load_agent(Path(run), checkpoint, named, trust, "eval")  # type: ignore[arg-type]
-    config = Config(**agent.config.given() | named)
+    named = named_settings(settings, EVALUATE_SETTINGS, "evaluation")
+    check_episodes(episodes, seed)
+    agent = agent_of(run, checkpoint, named, trust, "eval")
+    config = agent.config
     apart = config.eval_env is not None and ("eval_env" in named or not named.keys() & trusting.ENVIRONMENT)
-    agent.unnamed.refuse([name for name in (["eval_env"] if apart else trusting.ENVIRONMENT) if name not in named])
+    agent.unnamed.refuse(["eval_env"] if apart else trusting.ENVIRONMENT)
     source = Source(config.eval_env) if apart else Source(config.env, config.env_kwargs, config.wrappers)
     copies = min(episodes, config.num_envs if "num_envs" in named else config.eval_num_envs or config.num_envs)
     workers = config.workers if "workers" in named or config.workers == 0 else "auto"

@@ -75,7 +75,18 @@ class Learner:
         return State(policy, weights, states, Moments.empty(), 0, 0, 0.0, config.kl_coefficient, 1.0)
 
     def learn(self, state: State, rollout: Rollout, steps: int) -> tuple[State, Metrics]:
-        """Learn from `rollout`, which took `steps` steps of the environments."""
+        """Learn from `rollout`, which took `steps` steps of the environments.
+
+        One that holds only resets or broken episodes teaches nothing and has no metrics, but counts toward the budget.
+        """
+        config = self.config
+        counts_iterations = config.iterations is not None and config.steps is None
+        advance = config.num_envs * config.rollout_steps if counts_iterations else steps
+        learned, metrics = self._learn(state, rollout) if rollout.valid.any() else (state, {})
+        progress = state.progress + advance / config.schedule_steps
+        return learned._replace(iterations=state.iterations + 1, steps=state.steps + steps, progress=progress), metrics
+
+    def _learn(self, state: State, rollout: Rollout) -> tuple[State, Metrics]:
         config, numbers = self.config, self._numbers(state)
         observations = _with_observations(state.policy.observations, rollout)
         new_rewards = Moments.of(rollout.reward, rollout.valid)
@@ -103,23 +114,19 @@ class Learner:
 
         weights, states, terms = self._update(state, samples_for, numbers)
         weights, values, metrics = jax.tree.map(np.asarray, (weights, values, metrics | terms))
-        _require_finite(weights, state)
         if state.steps >= config.critic_warmup:
             weights = pixels.observe(weights, rollout.observation, rollout.valid)
+        _require_finite(weights, {"observations": observations, "rewards": rewards, "values": values}, state)
         metrics = self._complete({name: value.item() for name, value in metrics.items()}, weights, numbers)
         metrics |= {"reward": float(new_rewards.mean), "reward_std": float(new_rewards.deviation)}
-        kl, capacity = metrics["kl"], config.num_envs * config.rollout_steps
-        counts_iterations = config.iterations is not None and config.steps is None
-        return State(
-            Policy(self._average(state, weights), observations, values),
-            weights,
-            states,
-            rewards,
-            state.iterations + 1,
-            state.steps + steps,
-            state.progress + (capacity if counts_iterations else steps) / config.schedule_steps,
-            objectives.adapt_kl_coefficient(state.kl_coefficient, kl, config.penalty_kl),
-            adapt_rate(state.rate_factor, kl, config.adaptive_kl) if config.adaptive_kl else 1.0,
+        kl = metrics["kl"]
+        return state._replace(
+            policy=Policy(self._average(state, weights), observations, values),
+            weights=weights,
+            optimizers=states,
+            rewards=rewards,
+            kl_coefficient=objectives.adapt_kl_coefficient(state.kl_coefficient, kl, config.penalty_kl),
+            rate_factor=adapt_rate(state.rate_factor, kl, config.adaptive_kl) if config.adaptive_kl else 1.0,
         ), metrics
 
     def _update(
@@ -223,10 +230,16 @@ def _with_observations(moments: Moments | None, rollout: Rollout) -> Moments | N
     )
 
 
-def _require_finite(weights: Weights, state: State) -> None:
+def _require_finite(weights: Weights, statistics: dict[str, Moments | None], state: State) -> None:
     for name, weight in weights.items():
         if not np.isfinite(weight).all():
             raise DivergedError(
                 f"The update after step {state.steps:,} made {name} NaN or infinite. Lower learning_rate, keep the"
                 " normalize settings on, and check any function of your own with jit=false."
+            )
+    for name, moments in statistics.items():
+        if moments is not None and not np.isfinite([moments.mean, moments.variance]).all():
+            raise DivergedError(
+                f"The rollout after step {state.steps:,} made the statistics of the {name} NaN or infinite. Scale down"
+                " the environment's largest rewards or observations."
             )

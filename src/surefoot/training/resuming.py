@@ -5,7 +5,7 @@ from typing import Any
 
 from surefoot.config.defaults import BUDGETS
 from surefoot.config.files import plain, read_config, to_yaml
-from surefoot.config.layers import Request, overlay
+from surefoot.config.layers import Layer, Request, outdated, overlay
 from surefoot.config.settings import Config, group_of
 from surefoot.errors import ConfigError
 from surefoot.runs.checkpoints import Checkpoint, has_latest, read_latest
@@ -38,6 +38,9 @@ def resumed_request(folder: Path, latest: Checkpoint | None, changes: dict[str, 
     settings = overlay(stored, changes)
     old, new = plain(dict(before)), plain(settings)
     changed = [name for name in new if new[name] != old[name]]
+    typed, recorded = list(dict.fromkeys([*changed, *changes])), Layer(before.given())
+    stale = outdated(recorded, {name: settings[name] for name in typed}, resuming=True)
+    settings = {name: value for name, value in settings.items() if name not in stale}
     if latest is not None:
         _refuse_changes(changed, before, settings, latest)
         # No rule may choose these anew: not even a setting that was added after the run was made.
@@ -45,7 +48,7 @@ def resumed_request(folder: Path, latest: Checkpoint | None, changes: dict[str, 
         extended = any(name in changed or name in changes for name in BUDGETS)
         if extended and latest.notes["record"]["confirmed"] is not None and "target" not in [*changed, *changes]:
             settings["target"] = None  # or a run that has met its target would stop at once
-    return Request(settings, list(dict.fromkeys([*changed, *changes])))
+    return Request(settings, typed, recorded.is_auto() and "backend" not in typed)
 
 
 def _was_edited(path: Path, config: Config) -> bool:

@@ -90,6 +90,8 @@ def run_session(
     if imitation:
         writer.finish(summary | {"imitation": imitation})
     view.say(_verdict(summary, writer.shown_path))
+    if stopped_by != "target" and journal.state.iterations > iterations:
+        _warn_of_idle_ending(journal, setup)
     if summary["stopped_by"] == "budget" and config.target is not None and not summary["solved"]:
         for finding in doctor(writer.path):
             view.say(f"\n{finding}")
@@ -119,10 +121,29 @@ def _envpool(config: Config, facts: Facts, copies: int, stream: Stream, iteratio
 
 def _warn_of_idling(journal: Journal, setup: Setup) -> None:
     """Say so if resuming is not going to teach the agent anything."""
-    config = setup.config
-    if reason_to_stop(config, journal):
+    if reason_to_stop(setup.config, journal):
         setup.view.say("The run has reached its end. To train it further, give a larger budget, as in --steps N.")
-    elif schedule(config.learning_rate_schedule, journal.state.progress, config.schedule_end) == 0:
+    else:
+        _warn_of_spent_schedule(journal, setup)
+
+
+def _warn_of_idle_ending(journal: Journal, setup: Setup) -> None:
+    """Say so if the run has ended on updates that could not move the policy. No clock may shorten or stretch those."""
+    config = setup.config
+    if config.critic_warmup:
+        steps = [0, *(row["steps"] for row in Run(journal.writer.path).metrics)]
+        if steps[-2] < config.critic_warmup:
+            setup.view.alert(
+                f"The run ended within the critic's warm-up of {config.critic_warmup:,} steps, so the policy has not"
+                " moved. Resume with a larger budget, or also with a smaller --critic-warmup."
+            )
+    if not (config.steps or config.iterations):
+        _warn_of_spent_schedule(journal, setup)
+
+
+def _warn_of_spent_schedule(journal: Journal, setup: Setup) -> None:
+    config = setup.config
+    if schedule(config.learning_rate_schedule, journal.state.progress, config.schedule_end) == 0:
         setup.view.alert(
             "The learning rate's schedule has ended at 0 and never rewinds, so nothing more is learned. Resume with"
             " --schedule-end 0.1, or with --learning-rate-schedule constant."

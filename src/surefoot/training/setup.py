@@ -50,7 +50,8 @@ class Setup:
 @contextlib.contextmanager
 def prepare(request: Request, view: View, callback: Callable[[Any], object] | None, started: float) -> Iterator[Setup]:
     """Inspect the environment, settle every setting, and open the copies. They are closed on the way out."""
-    asked = Config(**request.settings)
+    chooses_again = request.backend_was_auto and callback is not None
+    asked = Config(**request.settings | ({"backend": "auto"} if chooses_again else {}))
     if asked.env is None:
         raise ConfigError("Nothing to train on. Name an environment, as in: surefoot train CartPole-v1")
     source = Source(asked.env, asked.env_kwargs, asked.wrappers)

@@ -62,7 +62,7 @@ def inherit(request: Request, trusted: bool, at_hand: Config | None = None) -> t
     if (log_std := source.policy().weights.get(LOG_STD)) is not None:
         within = np.clip(float(log_std.mean()), settings["log_std_min"], settings["log_std_max"])
         settings.setdefault("log_std", float(within))
-    return Request(settings, request.typed), source
+    return request._replace(settings=settings), source
 
 
 def _code_to_inherit(asked: Config) -> list[str]:
@@ -78,9 +78,10 @@ def cautious(config: Config, given: Collection[str]) -> Config:
     """Resolved settings, with those that were not `given` chosen for a policy that has something to lose.
 
     The aids that shake a new policy out of its habits are off, the actor's steps are small, and they wait for a critic
-    that knows what the policy earns.
+    that knows what the policy earns. The discount is `gamma` from the start, as it was for a critic that is taken over.
     """
-    chosen: dict[str, Any] = {"noise_persistence": 0.0, "action_penalty": 0.0, "noise_floor": None, "rollout_growth": 0}
+    chosen: dict[str, Any] = {"noise_persistence": 0.0, "action_penalty": 0.0, "noise_floor": None, "early_gamma": None}
+    chosen["rollout_growth"] = 0
     if config.critic:
         by_iterations = (config.iterations or np.inf) * config.num_envs * config.rollout_steps
         chosen["critic_warmup"] = int(min(_WARMUP_STEPS, by_iterations / 4, (config.steps or np.inf) / 4))

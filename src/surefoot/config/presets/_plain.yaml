@@ -15,7 +15,7 @@ reward_clip: null
 episodic_life: false
 noise_persistence: 0.0
 noise_floor: null
-aid_steps: null
+aid_steps: 250_000
 critic_replay: 0
 critic_lambda: null
 normalize_observations: false

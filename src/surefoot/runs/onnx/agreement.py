@@ -76,9 +76,8 @@ def _observations(agent: Agent, rng: np.random.Generator) -> dict[Address, np.nd
             noise, latest = rng.standard_normal(array.shape), slice(-array.shape[1], None)
             array[...] = noise if moments is None else moments.mean[latest] + moments.deviation[latest] * noise
         else:
-            array[...] = (rng.random(array.shape) * layout.image_ranges[name]).round(
-                0 if array.dtype.kind == "u" else 3
-            )
+            pixels = layout.image_lows[name] + rng.random(array.shape) * layout.image_ranges[name]
+            array[...] = pixels.round() if array.dtype.kind == "u" else pixels
     views, parts = dict(layout.views(flat)), {}
     for address, leaf in leaves(layout.space, "observation"):
         part = views.get(address, np.zeros((COPIES, *(leaf.shape or ()))))
