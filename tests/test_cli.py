@@ -22,7 +22,7 @@ def settings_from(monkeypatch):
 
     def parse(flags):
         calls = []
-        monkeypatch.setattr(surefoot, "train", lambda preset, config, quiet, **settings: calls.append(settings))
+        monkeypatch.setattr(surefoot, "train", lambda preset, config, quiet, trust, **given: calls.append(given))
         assert cli("train", *shlex.split(flags)) == (0, "", "")
         return surefoot.Config(**calls[0])
 

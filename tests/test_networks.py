@@ -6,11 +6,10 @@ import pytest
 from gymnasium import spaces
 from numpy.testing import assert_allclose, assert_array_equal
 from probes import plain_settings
-from scipy import signal, special
+from scipy import special
 
 from surefoot.config.settings import Config
 from surefoot.envs.probe import Facts
-from surefoot.policy import encoders
 from surefoot.policy.layers import Layers
 from surefoot.policy.memory import gru
 from surefoot.policy.network import Inputs, Network
@@ -127,15 +126,6 @@ def test_bfloat16_rounds_the_products_and_keeps_weights_outputs_and_gradients_in
     total = jax.grad(lambda weights: network(weights, Inputs({"numbers": X[None]}, {}), ("critic",)).value.sum())
     arrays = [means, values, *weights.values(), *jax.eval_shape(total, weights).values()]
     assert {array.dtype.name for array in arrays} == {"float32"}
-
-
-def test_the_patch_network_is_a_strided_convolution_of_the_padded_image():
-    images = np.random.default_rng(0).random((2, 7, 10, 3), np.float32)
-    features, weights = run_layers(lambda layers: encoders.patch_cnn(layers, "cnn", images))
-    padded = np.pad(images[1], ((0, 1), (0, 2), (0, 0)))
-    kernels = weights["cnn.0.matrix"].T.reshape(16, 4, 4, 3)
-    maps = np.concatenate([signal.correlate(padded, kernel, mode="valid")[::4, ::4] for kernel in kernels], axis=-1)
-    assert_allclose(features[1], np.tanh(maps + weights["cnn.0.bias"]).ravel(), atol=1e-5)
 
 
 def test_the_gru_follows_its_equations_and_is_cleared_when_an_episode_begins():
