@@ -129,11 +129,12 @@ def family(bench):
     a2c = {"algorithm": "a2c", "num_envs": 16, "rollout_steps": 5, "gae_lambda": 1, "learning_rate": 7e-4}
     a2c |= {"update": "joint", "standardize": "none", "adam_epsilon": 1e-5}
     theirs, _ = bench.fastest_peer(SB3, "A2C", LANDER, 16, 40_000, {"use_rms_prop": False}, stride=4000)
-    rates("A2C on LunarLander, 16 × 5", bench.train(LANDER, steps=40_000, **LIKE_SB3 | a2c).rate, {"SB3": theirs})
+    ours = median(bench.train(LANDER, steps=40_000, seed=seed, **LIKE_SB3 | a2c).rate for seed in SEEDS)
+    rates("A2C on LunarLander, 16 × 5", ours, {"SB3": theirs})
     trpo = {"algorithm": "trpo", "num_envs": 16, "rollout_steps": 512, "learning_rate": 1e-3, "cg_iterations": 15}
     trpo |= {"epochs": 10, "minibatch_size": 128, "max_grad_norm": None}
     theirs, _ = bench.fastest_peer(CONTRIB, "TRPO", LANDER, 16, 5 * 8192, {"n_steps": 512})
-    ours = bench.train(LANDER, iterations=5, **LIKE_SB3 | trpo).rate
+    ours = median(bench.train(LANDER, iterations=5, seed=seed, **LIKE_SB3 | trpo).rate for seed in SEEDS)
     rates("TRPO on LunarLander, 16 × 512", ours, {"sb3-contrib": theirs})
 
 

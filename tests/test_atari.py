@@ -32,7 +32,7 @@ def test_an_id_means_what_it_means_in_gymnasium(game, sticky):
 def test_the_vector_environment_has_sticky_actions_only_if_the_id_has(game, differ, monkeypatch):
     monkeypatch.setattr(atari, "MOST_NOOPS", 0)
     batch = AleBatch(Source(game), inspect_env(Source(game).make()), 2, 1)
-    frames = []
+    batch.buffers.seed[:], frames = 0, []
     for step in range(60):
         batch.buffers.command[:], batch.buffers.choices[:] = STEP if step else RESET, [2, 0, 3][step % 3]
         batch.advance()

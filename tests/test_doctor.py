@@ -303,7 +303,7 @@ def last_returns(run):
     ("name", "fault"), [("steps_too_small", {"learning_rate": 1e-6}), ("steps_too_large", {"learning_rate": 30})]
 )
 def test_a_broken_run_is_diagnosed_and_the_printed_command_does_better(name, fault):
-    broken = tiny_run(**QUICK | fault)
+    broken = tiny_run(**QUICK | fault | {"steps": 24_000})
     assert names(broken)[0] == name
     assert cli(*printed_command(cli("doctor", broken.path).out), "--out", "advised").code == 0
     assert last_returns("advised") > 2 * last_returns(broken)
