@@ -11,9 +11,11 @@ from surefoot.config import defaults
 from surefoot.config.convolutions import stack_for
 from surefoot.envs.probe import Facts
 from surefoot.envs.source import Source
+from surefoot.learning import descent, pieces
 from surefoot.policy import convolutions, pixels
 from surefoot.policy.layers import Layers, Style
 from surefoot.policy.network import Network
+from surefoot.training import learner
 
 
 class Spot(gym.Env):
@@ -143,6 +145,23 @@ def test_the_defaults_find_the_spot(kwargs):
     agent, env = surefoot.load(run), Spot(**kwargs)
     right = [agent.act(env.reset(seed=seed)[0]) == env.answer for seed in range(100)]
     assert sum(right) >= 80
+
+
+@pytest.mark.parametrize("settings", [{"standardize": "minibatch"}, {"memory": "gru", "minibatch_size": None}])
+def test_a_gradient_in_pieces_is_that_of_the_whole(settings, monkeypatch):
+    calls = []
+    monkeypatch.setattr(learner, "descend", lambda *given: calls.append(given) or descent.descend(*given))
+    tiny_run(Spot, num_envs=5, iterations=1, **settings)
+    plan, weights, _, samples, *_, numbers = calls[0]
+
+    def gradient():
+        return jax.jit(lambda *given: descent.gradient(plan, *given))(weights, samples, numbers)
+
+    whole = gradient()
+    monkeypatch.setattr(pieces, "MOST_PIXELS_WHOLE", 0)
+    monkeypatch.setattr(pieces, "PIXELS_IN_A_PIECE", 7 * 36 * 44)
+    assert (pieces.cut_into_pieces(plan.network, *samples.valid.shape) < 0).any() and not samples.valid.all()
+    jax.tree.map(lambda *pair: np.testing.assert_allclose(*pair, rtol=1e-3, atol=1e-5), gradient(), whole)
 
 
 def test_images_train_with_memory_and_trpo_and_resume():

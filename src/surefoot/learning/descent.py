@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -13,8 +13,9 @@ from surefoot import references
 from surefoot.errors import ConfigError
 from surefoot.learning import optimizers
 from surefoot.learning.advantages import standardize
-from surefoot.learning.objectives import VALUE_LOSSES
+from surefoot.learning.objectives import OBJECTIVES, VALUE_LOSSES
 from surefoot.learning.optimizers import OptimizerState
+from surefoot.learning.pieces import cut_into_pieces, sum_over
 from surefoot.learning.samples import Samples
 from surefoot.policy.layers import Weights
 from surefoot.policy.network import LOG_STD, Network
@@ -78,6 +79,24 @@ def loss(plan: Descent, weights: Weights, samples: Samples, numbers: Numbers) ->
     return total, terms
 
 
+def gradient(plan: Descent, weights: Weights, samples: Samples, numbers: Numbers) -> tuple[Weights, dict[str, Any]]:
+    """The gradient of the loss, and its terms. Many large images are taken in pieces that fit a CPU's cache."""
+    of_whole = jax.grad(loss, argnums=1, has_aux=True)
+    is_per_sample = plan.objective in OBJECTIVES.values()
+    if (pieces := cut_into_pieces(plan.network, *samples.valid.shape) if is_per_sample else None) is None:
+        return of_whole(plan, weights, samples, numbers)
+    if plan.standardize and "actor" in plan.roles:
+        samples = samples._replace(advantage=standardize(samples.advantage, samples.valid))
+    plan = replace(plan, standardize=False)
+
+    def of_piece(indices: Any) -> Any:
+        piece = samples.take(indices)
+        share = piece.valid.sum() / jnp.maximum(samples.valid.sum(), 1)
+        return jax.tree.map(lambda part: share * part, of_whole(plan, weights, piece, numbers))
+
+    return sum_over(of_piece, pieces)
+
+
 def minibatches(rng: np.random.Generator, valid: np.ndarray, size: int, epochs: int) -> tuple[np.ndarray, int]:
     """Indices of the valid samples, shuffled anew each epoch, as [steps, size]; and how many steps are in use.
 
@@ -104,14 +123,11 @@ def descend(
     """
 
     def minibatch(row: Any) -> Samples:
-        if order is None:
-            return samples
-        batch = jax.tree.map(lambda array: jnp.take(array, order[row], axis=1, mode="clip"), samples)
-        return batch._replace(valid=batch.valid & (order[row] >= 0))
+        return samples if order is None else samples.take(order[row])
 
     def step(carry: tuple[Any, Any, Weights, OptimizerState]) -> tuple[Any, Any, Weights, OptimizerState]:
         taken, limit, weights, state = carry
-        gradients, terms = jax.grad(loss, argnums=1, has_aux=True)(plan, weights, minibatch(taken), numbers)
+        gradients, terms = gradient(plan, weights, minibatch(taken), numbers)
         directions, new_state = optimizers.directions(
             plan.optimizer, gradients, state, numbers["max_grad_norm"], numbers["adam_epsilon"]
         )

@@ -51,6 +51,11 @@ class Samples(NamedTuple):
         """The mean of per-step `values` over the valid steps."""
         return jnp.where(self.valid, values, 0).sum() / jnp.maximum(self.valid.sum(), 1)
 
+    def take(self, indices: Any) -> "Samples":
+        """The sequences at these indices. An index of −1 is padding, and gives one that is not valid."""
+        taken = jax.tree.map(lambda array: jnp.take(array, indices, axis=1, mode="clip"), self)
+        return taken._replace(valid=taken.valid & (indices >= 0))
+
 
 @dataclass(frozen=True)
 class Estimator:
