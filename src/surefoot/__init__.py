@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from surefoot.runs.export import export as export
     from surefoot.runs.folder import Run as Run
     from surefoot.studies.compare import compare as compare
+    from surefoot.studies.tune import tune as tune
     from surefoot.training.api import evaluate as evaluate
     from surefoot.training.api import resume as resume
     from surefoot.training.api import train as train
@@ -40,6 +41,7 @@ _HOMES = {
     "Run": "runs.folder",
     "SurefootError": "errors",
     "compare": "studies.compare",
+    "tune": "studies.tune",
     "check": "envs.check",
     "evaluate": "training.api",
     "explain": "insight.explain",

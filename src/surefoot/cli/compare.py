@@ -20,7 +20,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
         " and --target is timed but stops no trial. Run the same command again to continue a study."
     )
     listing: dict[str, Any] = {"nargs": "+", "action": "extend", "metavar": "A,B"}
-    parser.add_argument("environment", nargs="?", metavar="ENV", help=Config.model_fields["env"].description)
     parser.add_argument("--algorithms", help="Compare these algorithms.", **listing)
     parser.add_argument("--presets", help="Compare these presets.", **listing)
     parser.add_argument(
@@ -30,29 +29,35 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="SETTING=A,B",
         help="Compare these values, as in clip=0.1,0.2 or hidden=[64],[64,64]. Repeat it for a grid.",
     )
-    parser.add_argument("--seeds", nargs="+", default=["5"], metavar="N", help="How many, or which, as in 3,4,5. [5]")
-    parser.add_argument("--jobs", type=int, metavar="N", help="Trials at a time; 0 is in this process. [one a core]")
-    parser.add_argument("--preset", metavar="NAME", help="Start every variant from a preset.")
-    parser.add_argument("--config", metavar="FILE", help="Start every variant from a YAML file of settings.")
-    parser.add_argument("--quiet", action="store_true", help="Show only the table and errors.")
+    add_study_flags(parser)
     add_settings(parser, Config.model_fields)
 
 
-def run(arguments: argparse.Namespace) -> None:
+def add_study_flags(parser: argparse.ArgumentParser) -> None:
+    """The flags that `tune` has too."""
+    parser.add_argument("environment", nargs="?", metavar="ENV", help=Config.model_fields["env"].description)
+    parser.add_argument("--seeds", nargs="+", default=["5"], metavar="N", help="How many, or which, as in 3,4,5. [5]")
+    parser.add_argument("--jobs", type=int, metavar="N", help="Trials at a time; 0 is in this process. [one a core]")
+    parser.add_argument("--preset", metavar="NAME", help="Start from a preset.")
+    parser.add_argument("--config", metavar="FILE", help="Start from a YAML file of settings.")
+    parser.add_argument("--quiet", action="store_true", help="Show only the table and errors.")
+
+
+def study_arguments(arguments: argparse.Namespace) -> dict[str, Any]:
+    """Those flags and the settings, as keywords."""
     settings = {"env": arguments.environment} | settings_of(arguments)
     if arguments.environment not in (None, settings["env"]):
         raise ConfigError("The environment is named twice. Leave out --env.")
+    own = {name: getattr(arguments, name) for name in ("jobs", "preset", "config", "quiet")}
+    return settings | own | {"seeds": _seeds(",".join(arguments.seeds))}
+
+
+def run(arguments: argparse.Namespace) -> None:
     comparison = surefoot.compare(
-        settings.pop("env"),
         algorithms=arguments.algorithms and ",".join(arguments.algorithms),
         presets=arguments.presets and ",".join(arguments.presets),
-        vary=_varied(arguments.vary),
-        seeds=_seeds(",".join(arguments.seeds)),
-        jobs=arguments.jobs,
-        preset=arguments.preset,
-        config=arguments.config,
-        quiet=arguments.quiet,
-        **settings,
+        vary=varied(arguments.vary, "--vary"),
+        **study_arguments(arguments),
     )
     if arguments.quiet:
         print(comparison)
@@ -71,16 +76,16 @@ def _seeds(text: str) -> int | list[int]:
         raise ConfigError(f"--seeds cannot be {text!r}. Give how many, or which, as in 3,4,5.") from None
 
 
-def _varied(arguments: list[str]) -> dict[str, list[Any]]:
-    varied: dict[str, list[Any]] = {}
+def varied(arguments: list[str], flag: str) -> dict[str, list[Any]]:
+    listed: dict[str, list[Any]] = {}
     for argument in arguments:
         name, equals, text = argument.partition("=")
         name = name.strip().replace("-", "_")
         if not equals:
-            raise ConfigError(f"--vary {argument} lists no values. Write it as in: --vary clip=0.1,0.2")
-        values = parse(f"[{text}]", f"--vary {name}")
-        varied.setdefault(name, []).extend(_value(name, value) for value in values)
-    return varied
+            raise ConfigError(f"{flag} {argument} lists no values. Write it as in: {flag} clip=0.1,0.2")
+        values = parse(f"[{text}]", f"{flag} {name}")
+        listed.setdefault(name, []).extend(_value(name, value) for value in values)
+    return listed
 
 
 def _value(name: str, value: Any) -> Any:

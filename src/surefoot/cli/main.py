@@ -21,6 +21,7 @@ COMMANDS = {
     "record": "Write a run's episodes to a file of demonstrations.",
     "imitate": "Clone a policy from demonstrations.",
     "compare": "Compare algorithms, presets or settings over several seeds.",
+    "tune": "Search for better settings, and try the winner on fresh seeds.",
     "explain": "Write a page that teaches how PPO works.",
     "check": "Try an environment, and report what would break or slow its training.",
     "presets": "List the presets, or print one.",

@@ -22,7 +22,7 @@ from surefoot.studies.plan import Plan, make_plan, with_settings
 from surefoot.studies.pool import Failure, run_tasks
 from surefoot.studies.results import Comparison
 from surefoot.studies.trials import Recipe, finish_trial, is_finished
-from surefoot.studies.variants import choices_of
+from surefoot.studies.variants import Variant, choices_of
 from surefoot.training.view import View, choose_view
 
 
@@ -54,13 +54,12 @@ def compare(
     is the study's folder, and `target` is only timed, never a reason to stop. The same call continues a study that was
     interrupted. A trial that fails is listed in the result's `failures`; only if all fail is that an error.
     """
-    if jobs is not None and (type(jobs) is not int or jobs < 0):
-        raise ConfigError(f"jobs cannot be {jobs!r}. Give a number of processes, or 0 to run trials in this one.")
+    check_jobs(jobs)
     keywords = settings if env is None else {"env": env, **settings}
     out = gather(None, config, keywords).settings.get("out")
     plan = make_plan(choices_of(algorithms, presets, vary, variants), seeds, preset, config, keywords)
     if jobs != 0:
-        _require_portable(plan)
+        require_portable(plan)
     jobs = min(usable_cores() if jobs is None else jobs, len(plan.variants) * len(plan.seeds))
     path, view = out.expanduser() if out else default_folder(plan), choose_view(quiet)
     with RunWriter(path) as held:
@@ -86,15 +85,20 @@ def compare(
     return comparison
 
 
-def _sources(plan: Plan) -> list[Source]:
+def check_jobs(jobs: Any) -> None:
+    if jobs is not None and (type(jobs) is not int or jobs < 0):
+        raise ConfigError(f"jobs cannot be {jobs!r}. Give a number of processes, or 0 to run trials in this one.")
+
+
+def sources_of(plan: Plan) -> list[Source]:
     config = plan.variants[0].config
     return [Source(env) for env in (config.env, config.eval_env) if env is not None]
 
 
-def _require_portable(plan: Plan) -> None:
+def require_portable(plan: Plan, *more: Any) -> None:
     with contextlib.suppress(Exception):
-        cloudpickle.dumps([variant.recipe for variant in plan.variants])
-        if all(map(can_travel, _sources(plan))):
+        cloudpickle.dumps([[variant.recipe for variant in plan.variants], more])
+        if all(map(can_travel, sources_of(plan))):
             return
     raise ConfigError(
         "The environment or a function of yours cannot be sent to another process. Make it hold no open file, socket"
@@ -102,17 +106,10 @@ def _require_portable(plan: Plan) -> None:
     )
 
 
-def _recipes(plan: Plan, jobs: int) -> list[Recipe]:
+def recipe_among(variant: Variant, jobs: int) -> Recipe:
     """Trials that run side by side already fill the cores, so they start no workers unasked."""
-    asks = {"workers", "step_timeout", "restarts"}
-    return [
-        (
-            with_settings(variant, {"workers": 0})
-            if jobs > 1 and not asks & variant.recipe.settings.keys()
-            else variant
-        ).recipe
-        for variant in plan.variants
-    ]
+    asked = {"workers", "step_timeout", "restarts"} & variant.recipe.settings.keys()
+    return (with_settings(variant, {"workers": 0}) if jobs > 1 and not asked else variant).recipe
 
 
 def _finish(recipes: list[Recipe], task: _Task) -> None:
@@ -124,8 +121,8 @@ def _run(plan: Plan, tasks: list[_Task], jobs: int, view: View) -> dict[_Task, s
     waiting, failed = [task for task in tasks if not is_finished(task.folder)], {}
     if kept := len(tasks) - len(waiting):
         view.say(f"Keeping {kept} finished trials of {len(tasks)}. To start afresh, choose another out.")
-    finish = functools.partial(_finish, _recipes(plan, jobs))
-    with contextlib.closing(run_tasks(finish, waiting, jobs, _sources(plan))) as results:
+    finish = functools.partial(_finish, [recipe_among(variant, jobs) for variant in plan.variants])
+    with contextlib.closing(run_tasks(finish, waiting, jobs, sources_of(plan))) as results:
         for count, (task, result) in enumerate(results, kept + 1):
             if isinstance(result, Failure):
                 failed[task] = result.reason

@@ -33,7 +33,8 @@ def default_folder(plan: Plan) -> Path:
 
     Objects that have no reference, such as lambdas, cannot be told apart for sure, so they always get a new folder.
     """
-    name = "compare-" + _slug(re.split(r"[:/\\]", Source(plan.variants[0].config.env).name)[-1])
+    env = _slug(re.split(r"[:/\\]", Source(plan.variants[0].config.env).name)[-1])
+    name = f"{'tune' if plan.search else 'compare'}-{env}"
     identity = _identity(plan)
     if "<object " in json.dumps(identity):
         return new_folder(Path("runs"), name)
@@ -71,6 +72,7 @@ def _identity(plan: Plan) -> list[dict[str, Any]]:
     for variant in plan.variants:
         effective = effective_settings(variant.config, bool(variant.facts.actions.bounded))
         settings = {name: value for name, value in effective.items() if name not in ("seed", *FREE_TO_CHANGE)}
+        settings |= plan.search
         identity.append({"name": variant.name, "settings": plain(settings), "code": _digest(_code_in(settings))})
     return json.loads(json.dumps(identity))
 

@@ -29,6 +29,7 @@ class Plan:
     seeds: list[int]
     target: float | None
     notes: list[str]
+    search: dict[str, Any] = dataclasses.field(default_factory=dict)  # what else decides a study of `tune`
 
     @property
     def title(self) -> str:

@@ -10,7 +10,7 @@ import filelock
 from surefoot.envs.worker import CLOSE_SECONDS
 from surefoot.errors import RunError
 from surefoot.runs.files import write_atomically
-from surefoot.runs.folder import LOCK, SUMMARY, has_begun
+from surefoot.runs.folder import LOCK, SUMMARY, Run, has_begun
 from surefoot.runs.trust import CODE
 from surefoot.training.api import resume, train
 
@@ -35,20 +35,24 @@ def resumed_after(folder: Path) -> list[int]:
     return json.loads((folder / _RESUMED).read_bytes()) if (folder / _RESUMED).exists() else []
 
 
-def finish_trial(recipe: Recipe, seed: int, folder: Path) -> None:
-    """Train in `folder`: from its latest checkpoint if it has one, and otherwise from the start."""
+def finish_trial(recipe: Recipe, seed: int, folder: Path, steps: int | None = None) -> None:
+    """Train in `folder`: from its latest checkpoint if it has one, and otherwise from the start.
+
+    With `steps`, the trial ends there, and a later call can take it further.
+    """
     from surefoot.training.resuming import checkpoint_to_resume
 
+    until: dict[str, Any] = {"steps": steps} if steps else {}
     if folder.exists():
         _wait_for_writer(folder)
     if not has_begun(folder):
-        train(preset=recipe.preset, quiet=True, seed=seed, out=folder, **recipe.settings)
-    elif not is_finished(folder):
+        train(preset=recipe.preset, quiet=True, seed=seed, out=folder, **recipe.settings | until)
+    elif not is_finished(folder) or (steps and Run(folder).steps < steps):
         if latest := checkpoint_to_resume(folder):
             iterations = [*resumed_after(folder), int(latest.tensors["iterations"])]
             write_atomically(folder / _RESUMED, json.dumps(iterations).encode())
         named = {name: value for name, value in recipe.settings.items() if name in (*CODE, *FREE_TO_CHANGE)}
-        resume(folder, quiet=True, **named)
+        resume(folder, quiet=True, **named | until)
 
 
 def _wait_for_writer(folder: Path) -> None:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from surefoot import references
-from surefoot.config.defaults import BUDGETS
+from surefoot.config.defaults import BUDGETS, resolve
 from surefoot.config.layers import ConfigLike, Request, gather
 from surefoot.config.relevance import ignored_settings, refuse_ignored
 from surefoot.config.settings import Config, group_of
@@ -44,7 +44,7 @@ class Choice(NamedTuple):
 
     def name(self, without: Container[str] = ()) -> str:
         words = [
-            str(value) if name in ("preset", "algorithm") else f"{name}={_shown(value)}"
+            str(value) if name in ("preset", "algorithm") else f"{name}={shown(value)}"
             for name, value in self.varied.items()
             if name not in without
         ]
@@ -64,9 +64,8 @@ def choices_of(algorithms: Any, presets: Any, vary: Any, variants: Any) -> list[
     for name in names:
         if names.count(name) > 1:
             raise ConfigError(f"{name} is varied twice. List all its values in one place.")
-        if name in _SAME_FOR_ALL or (name in Config.model_fields and group_of(name) == "evaluation"):
-            raise ConfigError(f"{name} cannot be varied: a fair comparison has one for all. Give it a single value.")
-    axes = [[(name, value) for value in _values(name, values)] for name, values in listed]
+        refuse_unfair(name)
+    axes = [[(name, value) for value in listed_values(name, values)] for name, values in listed]
     if len(variants) * math.prod(map(len, axes)) > MAX_VARIANTS:
         raise ConfigError(f"That makes more than {MAX_VARIANTS} variants. Vary fewer settings, or list fewer values.")
     return [
@@ -76,7 +75,13 @@ def choices_of(algorithms: Any, presets: Any, vary: Any, variants: Any) -> list[
     ]
 
 
-def _values(name: str, values: Any) -> list[Any]:
+def refuse_unfair(name: str) -> None:
+    """Raise if a setting must be the same for all that are compared."""
+    if name in _SAME_FOR_ALL or (name in Config.model_fields and group_of(name) == "evaluation"):
+        raise ConfigError(f"{name} cannot be varied: a fair comparison has one for all. Give it a single value.")
+
+
+def listed_values(name: str, values: Any) -> list[Any]:
     if isinstance(values, str):
         values = [value.strip() for value in values.split(",") if value.strip()]
     values = list(values) if isinstance(values, Iterable) and not isinstance(values, Mapping) else [values]
@@ -89,18 +94,20 @@ def expand(choices: list[Choice], file: ConfigLike | None, common: dict[str, Any
     """The variants. Each takes the settings that it reads, and a setting that none reads is refused."""
     if both := [name for name in choices[0].varied if name in common]:
         raise ConfigError(f"{both[0]} is both varied and given one value for all. Leave out one or the other.")
-    made = [_variant(choice, file, common) for choice in choices]
+    made = [make_variant(choice, file, common) for choice in choices]
     if unread := [name for name in made[0].unread if all(name in variant.unread for variant in made)]:
         raise ConfigError(f"{unread[0]} would be ignored by every variant: {made[0].unread[unread[0]]}. Leave it out.")
     return _distinct(made)
 
 
-def _variant(choice: Choice, file: ConfigLike | None, common: dict[str, Any]) -> Variant:
+def make_variant(choice: Choice, file: ConfigLike | None, common: dict[str, Any], facts: Facts | None = None) -> Variant:
+    """Given the environment's `facts`, no environment is made."""
     typed = common | choice.own | choice.varied
     preset = typed.pop("preset", None)
     try:
         written = gather(None, file, typed).settings
-        config, facts = _rehearse(gather(preset, None, written).settings)
+        settings = gather(preset, None, written).settings
+        config, facts = _rehearse(settings) if facts is None else (resolve(settings, facts), facts)
         refuse_ignored(config, choice.own, bool(facts.actions.bounded))
     except ConfigError as error:
         raise ConfigError(f"With {choice.name()}: {error}") if choice.name() else error from None
@@ -123,11 +130,11 @@ def _rehearse(settings: dict[str, Any]) -> tuple[Config, Facts]:
         return setup.config, setup.facts
 
 
-def _shown(value: Any) -> str:
+def shown(value: Any) -> str:
     if isinstance(value, list | tuple):
-        return f"[{','.join(map(_shown, value))}]"
+        return f"[{','.join(map(shown, value))}]"
     if isinstance(value, Mapping):
-        return "{" + ",".join(f"{key}:{_shown(item)}" for key, item in value.items()) + "}"
+        return "{" + ",".join(f"{key}:{shown(item)}" for key, item in value.items()) + "}"
     if callable(value):
         return getattr(value, "__name__", type(value).__name__).strip("<>")
     return str(value).lower() if value is None or isinstance(value, bool) else str(value)

@@ -1,0 +1,141 @@
+"""The plan of a tuning study: where it starts, what it searches, and what its winner is held against."""
+
+import dataclasses
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from surefoot.config.layers import ConfigLike, gather
+from surefoot.config.relevance import has_schedule, ignored_settings
+from surefoot.config.settings import Config, group_of
+from surefoot.errors import ConfigError, did_you_mean
+from surefoot.studies.plan import Plan, make_plan, with_settings
+from surefoot.studies.search import rung_steps
+from surefoot.studies.space import Choices, Point, Space, SpaceLike, default_space, read_space
+from surefoot.studies.trials import FREE_TO_CHANGE
+from surefoot.studies.variants import Choice, Variant, listed_values, make_variant
+
+MAX_RUNGS = 6
+WINNER, START, DEFAULTS = "winner", "start", "defaults"
+_EVALUATION = ("eval_every", "eval_episodes", "score_episodes")
+_OF_THE_STUDY = ("seed", "out", "ray", *FREE_TO_CHANGE)
+
+
+@dataclass(frozen=True)
+class TuningPlan:
+    """`start` plans the starting settings on the fresh seeds, and `given` are those settings, preset and all."""
+
+    start: Plan
+    given: dict[str, Any]
+    space: Space
+    seed: int  # of every trial of the search
+    rungs: list[int]
+
+    @property
+    def first_point(self) -> Point:
+        config = self.start.variants[0].config
+        values = dict(config) | {"critic_learning_rate": config.critic_learning_rate or config.learning_rate}
+        return {name: dimension.nearest(values[name]) for name, dimension in self.space.items()}
+
+    def variant(self, values: dict[str, Any]) -> Variant:
+        """The starting settings with `values`, less what would then be ignored."""
+        return make_variant(Choice("", {}, values), self.given, {}, self.start.variants[0].facts)
+
+    def trial(self, values: dict[str, Any]) -> Variant:
+        """The same for the search: evaluated as in the re-run, and with schedules that span all the rungs."""
+        variant, start = self.variant(values), self.start.variants[0]
+        settings = {name: start.recipe.settings[name] for name in _EVALUATION} | {"target": None}
+        if has_schedule(variant.config):
+            settings["schedule_steps"] = variant.config.schedule_steps
+        return with_settings(variant, settings)
+
+    def file_settings(self, values: dict[str, Any]) -> dict[str, Any]:
+        """What `train` needs to train with `values`."""
+        settings = self.variant(values).recipe.settings
+        return {name: value for name, value in settings.items() if name not in _OF_THE_STUDY}
+
+    def rerun(self, values: dict[str, Any]) -> dict[str, Any]:
+        """The arguments with which `compare` holds `values` against the starting settings and the defaults."""
+        start, winner = self.variant({}).recipe.settings, self.variant(values).recipe.settings
+        task = {name: value for name, value in start.items() if _sets_the_task(name)}
+        variants = {WINNER: winner} | ({START: start} if start != task else {}) | {DEFAULTS: task}
+        common = {name: value for name, value in task.items() if all(name in own for own in variants.values())}
+        common = {name: value for name, value in common.items() if name not in values or winner[name] == value}
+        variants = {label: {name: own[name] for name in own if name not in common} for label, own in variants.items()}
+        return common | {"variants": variants, "seeds": self.start.seeds, "target": self.start.target}
+
+
+def _sets_the_task(name: str) -> bool:
+    """Whether a setting says what is learned, by which algorithm and with what means, and not how."""
+    return group_of(name) in ("run", "stepping", "evaluation")
+
+
+def make_tuning_plan(
+    space: SpaceLike | None,
+    hold: Iterable[str],
+    rungs: int,
+    seeds: Any,
+    preset: str | None,
+    file: ConfigLike | None,
+    keywords: dict[str, Any],
+) -> TuningPlan:
+    """Check everything, so that no trial fails for a reason that could be known now."""
+    if type(rungs) is not int or not 1 <= rungs <= MAX_RUNGS:
+        raise ConfigError(f"rungs cannot be {rungs!r}. Give 1 to {MAX_RUNGS}; with 1, no trial is pruned.")
+    own_space = None if space is None else read_space(space)
+    request = gather(preset, file, keywords)
+    asked = Config(**request.settings)
+    if asked.env is None:
+        raise ConfigError("Name an environment, as in: surefoot tune Pendulum-v1 --minutes 3")
+    if asked.iterations or asked.minutes:
+        raise ConfigError("Trials are compared at equal steps. Give each trial's budget as in: --steps 2e5")
+    typed = {name: request.settings[name] for name in keywords if name not in ("seed", "out")}
+    start = make_plan([Choice("", {}, {})], seeds, None, request.settings | {"seed": asked.seed + 1}, typed)
+    if asked.seed in start.seeds:
+        raise ConfigError(f"The search trains on seed {asked.seed}, so that one is not fresh. List other seeds.")
+    config, facts = start.variants[0].config, start.variants[0].facts
+    assert config.steps is not None
+    ignored = ignored_settings(config, bool(facts.actions.bounded))
+    given = {name: value for name, value in request.settings.items() if name in typed or name not in ignored}
+    steps = rung_steps(config.steps, rungs, config.num_envs * config.rollout_steps)
+    plan = TuningPlan(start, given | {"steps": config.steps}, {}, asked.seed, steps)
+
+    chosen = _without(own_space or default_space(start.variants[0]), hold)
+    obstacles = {name: why for name in chosen if (why := _obstacle(plan, chosen, name))}
+    if own_space and obstacles:
+        raise ConfigError(f"In the search space: {next(iter(obstacles.values()))}")
+    chosen = {name: dimension for name, dimension in chosen.items() if name not in obstacles}
+    if not chosen:
+        raise ConfigError("Nothing is left to search. Hold fewer settings, or name some, as in: --search clip=0.1..0.4")
+    search = {"command": "tune", "seed": asked.seed, "rungs": steps}
+    search |= {f"search of {name}": _described(dimension) for name, dimension in chosen.items()}
+    return dataclasses.replace(plan, start=dataclasses.replace(start, search=search), space=chosen)
+
+
+def _described(dimension: Any) -> Any:
+    return list(dimension.examples) if isinstance(dimension, Choices) else str(dimension)
+
+
+def _without(space: Space, hold: Iterable[str]) -> Space:
+    held = [str(name).replace("-", "_") for name in listed_values("hold", hold)] if hold else []
+    for name in held:
+        if name not in space:
+            raise ConfigError(f"{name} is not searched, so there is no need to hold it.{did_you_mean(name, space)}")
+    return {name: dimension for name, dimension in space.items() if name not in held}
+
+
+def _obstacle(plan: TuningPlan, space: Space, name: str) -> str | None:
+    """Why an end or a choice of a setting can work neither alone nor beside any one value of another."""
+    others = [{other: value} for other in space if other != name for value in space[other].examples]
+    for value in space[name].examples:
+        reasons = []
+        for other in [{}, *others]:
+            try:
+                if not (reason := plan.variant(other | {name: value}).unread.get(name)):
+                    break
+                reasons.append(f"{name} would be ignored: {reason}. Leave it out.")
+            except ConfigError as error:
+                reasons.append(str(error))
+        else:
+            return reasons[0]
+    return None
