@@ -40,7 +40,9 @@ def main():
         interval, scores = ([f"{number:.0f}" for number in variant[name]] for name in ("interval", "scores"))
         row(variant["variant"], f"{variant['score']:.0f}", " to ".join(interval), ", ".join(scores))
     met = variants[0]["score"] >= TARGET and seconds <= LIMIT_SECONDS
-    print(f"\n{len(states)} trials, {states.count('pruned')} pruned; {seconds:.0f} s in all: {'met' if met else 'missed'}")
+    print(
+        f"\n{len(states)} trials, {states.count('pruned')} pruned; {seconds:.0f} s in all: {'met' if met else 'missed'}"
+    )
 
 
 if __name__ == "__main__":

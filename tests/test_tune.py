@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 import gymnasium as gym
+import jax
 import pytest
 from helpers import TINY
 from shell import TINY_FLAGS, cli, printed_command
@@ -34,7 +35,9 @@ def plan_of(space=None, hold=(), preset=None, **settings):
 def search_in(folder, space=None, **budget):
     Path(folder).mkdir(exist_ok=True)
     space = read_space(space or {"clip": "0.1..0.4"})
-    return Search(Path(folder), space, {name: each.nearest(None) for name, each in space.items()}, 3, Budget(**budget), 0)
+    return Search(
+        Path(folder), space, {name: each.nearest(None) for name, each in space.items()}, 3, Budget(**budget), 0
+    )
 
 
 def peak_at_a_fifth(record):
@@ -102,7 +105,9 @@ def test_the_defaults_get_the_task_and_nothing_else_of_a_preset():
         [plan.start.variants[0].config.clip, "adam"],
         [0.2, "muon"],
     ]
-    assert {(variant.config.env, variant.config.steps) for variant in rerun.variants} == {("surefoot/Corridor-v0", 9000)}
+    assert {(variant.config.env, variant.config.steps) for variant in rerun.variants} == {
+        ("surefoot/Corridor-v0", 9000)
+    }
     assert rerun.seeds == [4, 5, 6, 7, 8]
     assert [variant.name for variant in plan_of(env="CartPole-v1").rerun(values).variants] == ["winner", "defaults"]
 
@@ -216,7 +221,9 @@ def test_the_command_writes_a_file_that_repeats_the_winner_and_a_larger_budget_e
     result = cli(*arguments, "--trials", 2, "--learning-rate-schedule", "linear")
     assert result.code == 0, result.err
     assert "not shown to be better than the defaults" in result.out
-    best = max((record for record in records() if record["state"] == "finished"), key=lambda record: record["scores"][-1])
+    best = max(
+        (record for record in records() if record["state"] == "finished"), key=lambda record: record["scores"][-1]
+    )
     assert read_config(Path("study/winner.yaml")).items() >= best["settings"].items()
     climbed = surefoot.Run(Path(f"study/trials/{best['number']}"))
     assert (climbed.steps, climbed.score, len(best["scores"])) == (192, best["scores"][-1], 2)
@@ -259,8 +266,6 @@ def test_the_usual_space_is_traced_once_for_all_trials_and_rungs():
     def objective(ratio, advantage, clip):  # new to JAX, whichever tests ran before
         return surefoot.objectives.clipped(ratio, advantage, clip)
 
-    import jax
-
     jax.monitoring.register_event_duration_secs_listener(count)
     try:
         trials = []
@@ -294,7 +299,9 @@ def objective(ratio, advantage, clip):
     return surefoot.objectives.clipped(ratio, advantage, clip)
 """)
     arguments = ["tune", "gated.py:make", "--objective", "gated.py:objective", "--trials", "4", *FLAGS]
-    with subprocess.Popen([sys.executable, "-m", "surefoot", *arguments, "--jobs=1"], stderr=subprocess.PIPE) as process:
+    with subprocess.Popen(
+        [sys.executable, "-m", "surefoot", *arguments, "--jobs=1"], stderr=subprocess.PIPE
+    ) as process:
         while not Path("waiting").exists():
             assert process.poll() is None, process.stderr.read()
             time.sleep(0.05)

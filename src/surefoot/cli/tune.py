@@ -18,7 +18,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.epilog = (
         "Settings are where the search starts, and those that it does not search hold for every trial. Here --steps is"
-        " each trial's budget, --out is the study's folder, and --seeds are the fresh ones on which the winner is tried."
+        " each trial's budget, --out is the study's folder, and --seeds are fresh ones, on which the winner is tried."
         " Run the same command again to continue a study."
     )
     parser.add_argument("--minutes", metavar="X", help="Begin no trial after this long.")

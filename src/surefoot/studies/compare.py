@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -60,8 +60,27 @@ def compare(
     plan = make_plan(choices_of(algorithms, presets, vary, variants), seeds, preset, config, keywords)
     if jobs != 0:
         require_portable(plan)
-    jobs = min(usable_cores() if jobs is None else jobs, len(plan.variants) * len(plan.seeds))
     path, view = out.expanduser() if out else default_folder(plan), choose_view(quiet)
+    with resumable(path, view):
+        comparison = carry_out(plan, path, jobs, view)
+    if not quiet:
+        print(f"{comparison}\n\nThe curves are in {comparison.chart}")
+    return comparison
+
+
+@contextlib.contextmanager
+def resumable(path: Path, view: View) -> Iterator[None]:
+    """On Ctrl-C, say how the study in `path` goes on."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        view.say(f"Interrupted. To go on, run the same again with {path} as out.")
+        raise
+
+
+def carry_out(plan: Plan, path: Path, jobs: int | None, view: View) -> Comparison:
+    """Finish the plan's trials in the study folder `path`, and write the results there."""
+    jobs = min(usable_cores() if jobs is None else jobs, len(plan.variants) * len(plan.seeds))
     with RunWriter(path) as held:
         claim(path, plan)
         # Seed by seed, so that a machine whose load changes slows every variant alike.
@@ -73,15 +92,9 @@ def compare(
         view.say(f"Comparing {', '.join(variant.name for variant in plan.variants)} on {plan.title}, in {path}")
         for note in plan.notes:
             view.say(note)
-        try:
-            failed = _run(plan, tasks, jobs, view)
-        except KeyboardInterrupt:
-            view.say(f"Interrupted. To go on, run the same again with {path} as out.")
-            raise
+        failed = _run(plan, tasks, jobs, view)
         comparison = _sum_up(plan, tasks, failed, path)
         _write(comparison)
-    if not quiet:
-        print(f"{comparison}\n\nThe curves are in {comparison.chart}")
     return comparison
 
 

@@ -15,13 +15,13 @@ from surefoot.errors import ConfigError, RunError, require
 from surefoot.machine import usable_cores
 from surefoot.runs.files import claim_output, write_atomically
 from surefoot.runs.folder import Run, RunWriter
-from surefoot.studies.compare import check_jobs, compare, recipe_among, require_portable, sources_of
+from surefoot.studies.compare import carry_out, check_jobs, recipe_among, require_portable, resumable, sources_of
 from surefoot.studies.folder import claim, default_folder
 from surefoot.studies.pool import Failure, run_tasks
 from surefoot.studies.search import RUNS, Budget, Record, Search
 from surefoot.studies.space import Point, SpaceLike, values_at
 from surefoot.studies.trials import finish_trial
-from surefoot.studies.tuning_plan import WINNER, TuningPlan, make_tuning_plan
+from surefoot.studies.tuning_plan import TuningPlan, make_tuning_plan
 from surefoot.studies.variants import Choice
 from surefoot.studies.verdict import WINNER_FILE, Tuning
 from surefoot.training.view import View, choose_view, duration
@@ -70,29 +70,24 @@ def tune(
         require_portable(plan.start, plan.space)
     out, view = plan.given.get("out"), choose_view(quiet)
     path = out.expanduser() if out else default_folder(plan.start)
-    with RunWriter(path) as held:
+    with resumable(path, view), RunWriter(path) as held:
         claim(path, plan.start)
         mark = claim_output(held.path / WINNER_FILE, "tune", (".yaml",))
         search = Search(held.path, plan.space, plan.first_point, len(plan.rungs), budget, plan.seed)
         _announce(plan, search, path, view)
-        try:
-            _search(plan, search, held.path, int(min(usable_cores() if jobs is None else jobs, budget.trials)), view)
-        except KeyboardInterrupt:
-            view.say(f"Interrupted. To go on, run the same again with {path} as out.")
-            raise
+        _search(plan, search, held.path, int(min(usable_cores() if jobs is None else jobs, budget.trials)), view)
         if (best := search.best) is None:
             first = search.records[0].reason
             raise RunError(f"No trial finished. Fix the cause and run the same again. The first failed so: {first}")
         values = values_at(plan.space, best.point)
-        found, rerun = plan.file_settings(values), plan.rerun(values)
+        found = plan.file_settings(values)
         view.say(f"Trial {best.number} wins, of {len(search.records)} in {duration(search.seconds)}: {_named(values)}")
         _write(held.path, found, [mark, f"Trial {best.number}, not yet tried on fresh seeds."])
-        comparison = compare(**rerun, jobs=jobs, out=path / f"rerun-of-{best.number}", quiet=quiet, part_of=path)
-        rivals = [label for label in rerun["variants"] if label != WINNER]
-        tuning = Tuning(path, found, best, search.records, comparison, rivals)
+        comparison = carry_out(plan.rerun(values), path / f"rerun-of-{best.number}", jobs, view)
+        tuning = Tuning(path, found, best, search.records, comparison, list(plan.rivals))
         _write(held.path, found, [mark, f"Trial {best.number}.", *tuning.sentences])
     if not quiet:
-        print(f"\n{tuning.conclusion}")
+        print(tuning)
     return tuning
 
 

@@ -6,19 +6,17 @@ from dataclasses import dataclass
 from typing import Any
 
 from surefoot.config.layers import ConfigLike, gather
-from surefoot.config.relevance import has_schedule, ignored_settings
+from surefoot.config.relevance import has_schedule
 from surefoot.config.settings import Config, group_of
 from surefoot.errors import ConfigError, did_you_mean
 from surefoot.studies.plan import Plan, make_plan, with_settings
 from surefoot.studies.search import rung_steps
-from surefoot.studies.space import Choices, Point, Space, SpaceLike, default_space, read_space
-from surefoot.studies.trials import FREE_TO_CHANGE
+from surefoot.studies.space import Choices, Point, Range, Space, SpaceLike, default_space, read_space
 from surefoot.studies.variants import Choice, Variant, listed_values, make_variant
 
 MAX_RUNGS = 6
 WINNER, START, DEFAULTS = "winner", "start", "defaults"
 _EVALUATION = ("eval_every", "eval_episodes", "score_episodes")
-_OF_THE_STUDY = ("seed", "out", "ray", *FREE_TO_CHANGE)
 
 
 @dataclass(frozen=True)
@@ -50,19 +48,25 @@ class TuningPlan:
         return with_settings(variant, settings)
 
     def file_settings(self, values: dict[str, Any]) -> dict[str, Any]:
-        """What `train` needs to train with `values`."""
+        """What `train` needs to train with `values`. A cluster for trials is not one for rollouts."""
         settings = self.variant(values).recipe.settings
-        return {name: value for name, value in settings.items() if name not in _OF_THE_STUDY}
+        return {name: value for name, value in settings.items() if name != "ray"}
 
-    def rerun(self, values: dict[str, Any]) -> dict[str, Any]:
-        """The arguments with which `compare` holds `values` against the starting settings and the defaults."""
-        start, winner = self.variant({}).recipe.settings, self.variant(values).recipe.settings
+    @property
+    def rivals(self) -> dict[str, dict[str, Any]]:
+        """What the winner is held against: the defaults, and the starting settings if those differ."""
+        start = self.variant({}).recipe.settings
         task = {name: value for name, value in start.items() if _sets_the_task(name)}
-        variants = {WINNER: winner} | ({START: start} if start != task else {}) | {DEFAULTS: task}
-        common = {name: value for name, value in task.items() if all(name in own for own in variants.values())}
-        common = {name: value for name, value in common.items() if name not in values or winner[name] == value}
-        variants = {label: {name: own[name] for name in own if name not in common} for label, own in variants.items()}
-        return common | {"variants": variants, "seeds": self.start.seeds, "target": self.start.target}
+        return ({START: start} if start.keys() != task.keys() else {}) | {DEFAULTS: task}
+
+    def rerun(self, values: dict[str, Any]) -> Plan:
+        """The comparison of `values` with the rivals, on the fresh seeds."""
+        common = {name: value for name, value in self.rivals[DEFAULTS].items() if name not in values}
+        choices = [
+            Choice(label, {name: value for name, value in settings.items() if name not in common}, {})
+            for label, settings in ({WINNER: self.variant(values).recipe.settings} | self.rivals).items()
+        ]
+        return make_plan(choices, self.start.seeds, None, common, {})
 
 
 def _sets_the_task(name: str) -> bool:
@@ -93,12 +97,10 @@ def make_tuning_plan(
     start = make_plan([Choice("", {}, {})], seeds, None, request.settings | {"seed": asked.seed + 1}, typed)
     if asked.seed in start.seeds:
         raise ConfigError(f"The search trains on seed {asked.seed}, so that one is not fresh. List other seeds.")
-    config, facts = start.variants[0].config, start.variants[0].facts
+    config = start.variants[0].config
     assert config.steps is not None
-    ignored = ignored_settings(config, bool(facts.actions.bounded))
-    given = {name: value for name, value in request.settings.items() if name in typed or name not in ignored}
     steps = rung_steps(config.steps, rungs, config.num_envs * config.rollout_steps)
-    plan = TuningPlan(start, given | {"steps": config.steps}, {}, asked.seed, steps)
+    plan = TuningPlan(start, request.settings | {"steps": config.steps}, {}, asked.seed, steps)
 
     chosen = _without(own_space or default_space(start.variants[0]), hold)
     obstacles = {name: why for name in chosen if (why := _obstacle(plan, chosen, name))}
@@ -112,7 +114,7 @@ def make_tuning_plan(
     return dataclasses.replace(plan, start=dataclasses.replace(start, search=search), space=chosen)
 
 
-def _described(dimension: Any) -> Any:
+def _described(dimension: Range | Choices) -> Any:
     return list(dimension.examples) if isinstance(dimension, Choices) else str(dimension)
 
 

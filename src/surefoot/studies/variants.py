@@ -100,7 +100,9 @@ def expand(choices: list[Choice], file: ConfigLike | None, common: dict[str, Any
     return _distinct(made)
 
 
-def make_variant(choice: Choice, file: ConfigLike | None, common: dict[str, Any], facts: Facts | None = None) -> Variant:
+def make_variant(
+    choice: Choice, file: ConfigLike | None, common: dict[str, Any], facts: Facts | None = None
+) -> Variant:
     """Given the environment's `facts`, no environment is made."""
     typed = common | choice.own | choice.varied
     preset = typed.pop("preset", None)

@@ -51,21 +51,15 @@ class Tuning(os.PathLike[str]):
     def verdicts(self) -> dict[str, str]:
         """How the winner stands against each rival."""
         rows = {row["variant"]: row for row in self.comparison.rows}
-        return {rival: judge(rows[WINNER], rows.get(rival)) for rival in self.rivals if rival in rows or self._is(rival)}
-
-    def _is(self, rival: str) -> bool:
-        return rival not in self.comparison.trials
+        return {rival: judge(rows[WINNER], rows.get(rival)) for rival in self.rivals}
 
     @property
     def sentences(self) -> list[str]:
         return [_SENTENCES[verdict].format(_RIVALS[rival]) for rival, verdict in self.verdicts.items()]
 
-    @property
-    def conclusion(self) -> str:
-        return "\n".join([*self.sentences, f"To train with it:\n  {command_line('train', '--config', self.file)}"])
-
     def __repr__(self) -> str:
-        return f"{self.comparison}\n\n{self.conclusion}"
+        command = command_line("train", "--config", self.file)
+        return "\n".join([str(self.comparison), "", *self.sentences, f"To train with the winner:\n  {command}"])
 
 
 def judge(winner: dict[str, Any], rival: dict[str, Any] | None) -> str:
