@@ -147,8 +147,8 @@ def test_without_optuna_the_error_says_how_to_install_it(monkeypatch):
         surefoot.tune("CartPole-v1")
 
 
-def test_rungs_triple_and_none_is_shorter_than_a_rollout():
-    assert [rung_steps(9000, 3, rollout) for rollout in (1000, 1001)] == [[1000, 3000, 9000], [3000, 9000]]
+def test_rungs_double_and_none_is_shorter_than_a_rollout():
+    assert [rung_steps(4000, 3, rollout) for rollout in (1000, 1001)] == [[1000, 2000, 4000], [2000, 4000]]
 
 
 def test_the_search_prunes_most_trials_and_closes_in():
@@ -256,26 +256,22 @@ def test_a_trial_that_diverges_ends_nothing_and_a_winner_that_is_the_start_is_ca
         small_study(space={"learning_rate": [1e-3, 1e38]}, learning_rate=1e-3)
 
 
-def test_the_usual_space_is_traced_once_for_all_trials_and_rungs():
-    compiled = []
+def test_the_usual_space_compiles_in_the_first_trial_only():
+    compiled = set()  # trials that had begun, whenever a program was built or fetched from the cache
 
-    def count(event, *_, **__):
-        if "jaxpr_trace" in event:
-            compiled.append(len(list(Path("study").glob("**/summary.json"))))
+    def note(event, *_, **__):
+        if "backend_compile" in event and not Path("study/winner.yaml").exists():
+            compiled.add(len(records()))
 
     def objective(ratio, advantage, clip):  # new to JAX, whichever tests ran before
         return surefoot.objectives.clipped(ratio, advantage, clip)
 
-    jax.monitoring.register_event_duration_secs_listener(count)
+    jax.monitoring.register_event_duration_secs_listener(note)
     try:
-        trials = []
-        for budget in (1, 4):
-            trials.append(len(small_study(objective=objective, trials=budget, rungs=2).trials))
-            assert bool(compiled) == (budget == 1)
-            compiled.clear()
+        study = small_study(objective=objective, trials=4)
     finally:
-        jax.monitoring.unregister_event_duration_listener(count)
-    assert trials == [1, 4]
+        jax.monitoring.unregister_event_duration_listener(note)
+    assert (len(study.trials), compiled) == (4, {1})
 
 
 def test_a_killed_study_goes_on_and_its_worker_traces_once():

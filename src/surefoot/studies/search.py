@@ -1,6 +1,6 @@
 """Which trial runs next, and how far. Optuna proposes and prunes, in this process and in memory.
 
-A trial climbs rungs, each three times as many steps as the one before, and only its score at each comes back here.
+A trial climbs rungs, each twice as many steps as the one before, and only its score at each comes back here.
 `trials.json` holds every point and score, and a study goes on by telling those to a new Optuna study.
 """
 
@@ -21,7 +21,7 @@ from surefoot.runs.files import write_atomically
 from surefoot.studies.space import Choices, Point, Space, values_at
 
 RECORDS, RUNS = "trials.json", "trials"
-RUNG_FACTOR = 3
+RUNG_FACTOR = 2  # gentler than the usual 3: early returns say little, so harder pruning is mostly by luck
 RANDOM_TRIALS = 10  # before TPE has enough to go by
 
 

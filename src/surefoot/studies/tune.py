@@ -102,7 +102,7 @@ def _budget(trials: Any, minutes: Any) -> Budget:
 def _announce(plan: TuningPlan, search: Search, path: Path, view: View) -> None:
     config = plan.start.variants[0].config
     view.say(f"Tuning {config.algorithm.upper()} on {Source(config.env).name}, seed {plan.seed}, in {path}")
-    view.say(f"Trials are scored at {' and '.join(f'{steps:,}' for steps in plan.rungs)} steps. Searching:")
+    view.say(f"Trials are scored at {' → '.join(f'{steps:,}' for steps in plan.rungs)} steps. Searching:")
     for name, dimension in plan.space.items():
         view.say(f"  {name}: {dimension}")
     if search.records:
