@@ -14,6 +14,7 @@ from shell import TINY_FLAGS, cli, printed_command
 
 import surefoot
 from surefoot.config.files import read_config
+from surefoot.config.relevance import effective_settings
 from surefoot.errors import ConfigError, RunError
 from surefoot.studies.search import Budget, Search, rung_steps
 from surefoot.studies.space import read_space, values_at
@@ -91,6 +92,13 @@ def test_the_search_starts_nearest_to_the_given_settings():
     assert values_at(plan.space, plan.first_point) == {"gamma": 0.9, "clip": 0.2, "epochs": 4}
 
 
+def test_a_run_can_be_the_start_and_its_derived_settings_follow_the_searched_ones():
+    recorded = effective_settings(plan_of(env="Pendulum-v1").start.variants[0].config, continuous=True)
+    plan = make_tuning_plan({"gamma": "0.9..0.99"}, (), 3, 5, None, recorded, {})
+    configs = [variant.config for variant in plan.rerun({"gamma": 0.95}).variants]
+    assert [(config.gamma, config.early_gamma) for config in configs] == [(0.95, None), (0.997, 0.99), (0.997, 0.99)]
+
+
 def test_a_setting_is_searched_only_in_the_trials_that_read_it():
     plan = plan_of({"algorithm": ["ppo", "trpo"], "max_kl": "0.01..0.1"}, env="CartPole-v1")
     written = [plan.file_settings({"algorithm": name, "max_kl": 0.05}) for name in ("ppo", "trpo")]
@@ -151,11 +159,17 @@ def test_rungs_double_and_none_is_shorter_than_a_rollout():
     assert [rung_steps(4000, 3, rollout) for rollout in (1000, 1001)] == [[1000, 2000, 4000], [2000, 4000]]
 
 
-def test_the_search_prunes_most_trials_and_closes_in():
-    search = exhaust(search_in("study", trials=30))
-    assert len(search.records) == 30
-    assert sum(len(record.scores) == 1 for record in search.records) >= 10
-    assert search.best.point["clip"] == pytest.approx(0.2, abs=0.02)
+def test_a_trial_goes_on_only_while_it_is_among_the_better_half():
+    curves = {1: [5, 5, 5], 2: [1, 99, 99], 3: [9, 9, 9], 4: [10, 2, 99]}
+    search = exhaust(search_in("study", trials=4), lambda record: curves[record.number][len(record.scores)])
+    assert [record.scores for record in search.records] == [[5, 5, 5], [1], [9, 9, 9], [10, 2]]
+    assert search.best.number == 3
+
+
+def test_the_sampler_closes_in_and_leaves_where_trials_fail():
+    search = search_in("study", trials=25)
+    exhaust(search, lambda record: None if record.point["clip"] > 0.6 else peak_at_a_fifth(record))
+    assert sum(abs(record.point["clip"] - 0.2) < 0.15 for record in search.records[-10:]) >= 7
 
 
 def test_a_search_that_goes_on_equals_an_unbroken_one():

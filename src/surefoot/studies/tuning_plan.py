@@ -48,14 +48,13 @@ class TuningPlan:
         return with_settings(variant, settings)
 
     def file_settings(self, values: dict[str, Any]) -> dict[str, Any]:
-        """What `train` needs to train with `values`. A cluster for trials is not one for rollouts."""
-        settings = self.variant(values).recipe.settings
-        return {name: value for name, value in settings.items() if name != "ray"}
+        """What `train` needs to train with `values`."""
+        return self.variant(values).recipe.settings
 
     @property
     def rivals(self) -> dict[str, dict[str, Any]]:
         """What the winner is held against: the defaults, and the starting settings if those differ."""
-        start = self.variant({}).recipe.settings
+        start = self.file_settings({})
         task = {name: value for name, value in start.items() if _sets_the_task(name)}
         return ({START: start} if start.keys() != task.keys() else {}) | {DEFAULTS: task}
 
@@ -64,7 +63,7 @@ class TuningPlan:
         common = {name: value for name, value in self.rivals[DEFAULTS].items() if name not in values}
         choices = [
             Choice(label, {name: value for name, value in settings.items() if name not in common}, {})
-            for label, settings in ({WINNER: self.variant(values).recipe.settings} | self.rivals).items()
+            for label, settings in ({WINNER: self.file_settings(values)} | self.rivals).items()
         ]
         return make_plan(choices, self.start.seeds, None, common, {})
 
