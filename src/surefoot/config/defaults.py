@@ -98,9 +98,13 @@ def _pixels(config: Config, given: dict[str, Any], facts: Facts) -> dict[str, An
         return chosen
     chosen |= {"gamma": 0.99, "activation": "relu", "critic_activation": None}
     if config.trunk == "mlp":
-        chosen["hidden"] = (128,)
+        chosen["hidden"] = (256,)
     if config.algorithm == "ppo":
         chosen |= {"epochs": 2, "minibatch_size": 256, "noise_persistence": 0.0, "reward_floor": None}
+        if not facts.actions.bounded:
+            chosen |= {"average_weights": 0.9, "learning_rate": 3e-3}
+        if "gamma" not in given and config.aid_steps:  # seeing takes long to learn, and a short horizon hastens it
+            chosen |= {"early_gamma": 0.98, "aid_steps": 1_000_000}
     return chosen
 
 
@@ -130,7 +134,8 @@ def _rollout(config: Config, given: dict[str, Any], facts: Facts) -> dict[str, A
     if config.whole_episodes:
         length = facts.time_limit or 1000
     else:
-        length = max(_SAMPLES_PER_ROLLOUT.get(config.algorithm, 2048) // config.num_envs, 8)
+        of_images = config.algorithm == "ppo" and facts.observations.image_ranges
+        length = max((512 if of_images else _SAMPLES_PER_ROLLOUT.get(config.algorithm, 2048)) // config.num_envs, 8)
     length = given.get("rollout_steps", multiple * math.ceil(length / multiple))
     chosen = {"rollout_steps": length, "sequence_length": max(n for n in range(1, 17) if length % n == 0)}
     length_is_open = "rollout_steps" not in given and not config.iterations
