@@ -106,3 +106,13 @@ def test_the_shape_of_the_order_does_not_depend_on_which_samples_are_valid():
     results = [minibatches(np.random.default_rng(0), np.arange(65) < n, size=16, epochs=2) for n in (0, 1, 17, 65)]
     assert {order.shape for order, _ in results} == {(10, 16)}
     assert [count for _, count in results] == [0, 2, 4, 10]
+
+
+def test_a_large_tall_matrix_is_orthogonalized_block_by_block():
+    matrix = np.random.default_rng(0).standard_normal((1400, 200), np.float32)
+    result = np.asarray(optimizers.in_blocks(matrix))
+    for block in (slice(100), slice(100, None)):
+        left, _, right = np.linalg.svd(matrix[:, block], full_matrices=False)
+        along = left.T @ result[:, block] @ right.T
+        assert np.abs(along - np.eye(100)).max() < 0.35
+        np.testing.assert_allclose(along, np.diag(np.diag(along)), atol=1e-3)

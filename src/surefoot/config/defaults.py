@@ -166,7 +166,7 @@ def _budget(config: Config, given: dict[str, Any], facts: Facts) -> dict[str, An
 def _evaluation(config: Config, given: dict[str, Any], facts: Facts) -> dict[str, Any]:
     """Whoever sets the number of copies may have no more to give, so evaluation makes none."""
     chosen = {"eval_max_steps": facts.time_limit} if facts.time_limit and config.eval_env is None else {}
-    chosen["eval_episodes"] = min(max(config.num_envs, 4), 8)
+    chosen["eval_episodes"] = 4 if facts.observations.image_ranges else min(max(config.num_envs, 4), 8)
     if "num_envs" in given and config.backend not in NATIVE_BACKENDS:
         chosen["eval_num_envs"] = 0 if config.eval_env is None else min(config.num_envs, config.eval_num_envs)
     return chosen

@@ -10,7 +10,7 @@ from surefoot.envs.batch import EndInfo
 from surefoot.envs.probe import Facts
 from surefoot.envs.source import Source
 from surefoot.envs.vector import VectorBatch
-from surefoot.errors import ConfigError
+from surefoot.errors import ConfigError, require
 
 _KEYWORDS = {"game", "repeat_action_probability", "full_action_space", "max_num_frames_per_episode"}
 
@@ -71,10 +71,11 @@ class AleBatch(VectorBatch):
 
     def __init__(self, source: Source, facts: Facts, copies: int, threads: int) -> None:
         super().__init__(_Games(source, copies, threads), facts)
+        self._interleave = require("cv2", "atari").merge  # NumPy takes several times as long to transpose bytes
 
     def _store(self, observation: Any) -> None:
-        for frame in range(atari.STACK):  # NumPy takes several times as long to transpose them all at once
-            self._latest.observation["image0"][..., frame] = observation[:, frame]
+        for frames, image in zip(observation, self._latest.observation["image0"], strict=True):
+            self._interleave(list(frames), image)
 
     def _advance(self) -> EndInfo:
         super()._advance()

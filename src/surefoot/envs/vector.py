@@ -117,8 +117,9 @@ class VectorBatch(Batch):
         self._latest.observation = self.facts.observations.flatten(observation, self.size)
 
     def _show(self, rows: np.ndarray) -> None:
+        shown = slice(None) if rows.all() else rows  # which copies once, where a mask copies twice
         for name, array in self._latest.observation.items():
-            self.buffers.observation[name][rows] = array[rows]
+            self.buffers.observation[name][shown] = array[shown]
         if self.buffers.mask is not None and self._latest.mask is not None:
             self.buffers.mask[rows] = self._latest.mask[rows]
         self._fresh[rows] = self._strayed[rows] = False

@@ -14,6 +14,7 @@ OptimizerState = dict[str, Any]  # "count", then the moments "first", "second" a
 
 _MUON_MOMENTUM = 0.9
 _MUON_STEP_RMS = 0.2  # Adam's usual step size per weight, so that the two can share a rate (Liu et al., 2025)
+_MOST_WEIGHTS_WHOLE, _BLOCK_COLUMNS = 2**18, 128
 
 
 def _for_muon(optimizer: str, weights: Weights) -> Weights:
@@ -53,8 +54,16 @@ def directions(
     first = dict(adam.mu)
     for name, gradient in matrices.items():
         first[name] = _MUON_MOMENTUM * state["first"][name] + (1 - _MUON_MOMENTUM) * gradient
-        steps[name] = orthogonalize(first[name]) * (_MUON_STEP_RMS * math.sqrt(max(gradient.shape)))
+        steps[name] = in_blocks(first[name]) * (_MUON_STEP_RMS * math.sqrt(max(gradient.shape)))
     return steps, {"count": adam.count, "first": first, "second": adam.nu, "largest": getattr(adam, "nu_max", {})}
+
+
+def in_blocks(matrix: Any) -> Any:
+    """`orthogonalize`, but a large, tall matrix in blocks of columns, or it would cost as much as its gradient."""
+    rows, columns = matrix.shape
+    if matrix.size <= _MOST_WEIGHTS_WHOLE or rows < 4 * columns:
+        return orthogonalize(matrix)
+    return jnp.hstack([orthogonalize(block) for block in jnp.array_split(matrix, -(-columns // _BLOCK_COLUMNS), 1)])
 
 
 def orthogonalize(matrix: Any) -> Any:
