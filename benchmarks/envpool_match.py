@@ -28,4 +28,4 @@ if __name__ == "__main__":
         here = surefoot.evaluate(agent, episodes=episodes, num_envs=64).mean
         differences.append(abs(here / there - 1))
         print(f"| {env} | {there:.1f} | {here:.1f} | {differences[-1]:.1%} |", flush=True)
-    sys.exit(max(differences) > 0.05)
+    sys.exit(int(max(differences) > 0.05))
