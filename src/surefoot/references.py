@@ -5,6 +5,7 @@ import hashlib
 import importlib
 import importlib.util
 import inspect
+import json
 import os
 import sys
 import traceback
@@ -18,6 +19,9 @@ import cloudpickle
 from surefoot.errors import ConfigError, did_you_mean
 
 _FILE_MODULE_PREFIX = "_surefoot_file_"
+MOVED_FILES = "SUREFOOT_MOVED_FILES"  # on a cluster's node, this variable holds what `_locate` answers, as JSON
+
+named_files: dict[str, Path] = {}  # each Python file that has been imported by path, under that path as it was written
 
 
 def placeholder(target: object) -> str:
@@ -47,14 +51,22 @@ def describe(target: object) -> str:
 def anchor(reference: str) -> str:
     """Make a file reference absolute, so that it means the same from any working directory."""
     home, _, name = reference.rpartition(":")
-    return f"{Path(home).expanduser().resolve()}:{name}" if home.endswith(".py") else reference
+    return f"{_locate(home)[0]}:{name}" if home.endswith(".py") else reference
+
+
+def _locate(home: str) -> tuple[Path, Path]:
+    """A file's absolute path on the machine where the user named it, and on this one."""
+    origin, here = json.loads(os.environ.get(MOVED_FILES, "{}")).get(home) or [Path(home).expanduser().resolve()] * 2
+    return Path(origin), Path(here)
 
 
 def import_home(home: str) -> ModuleType:
     """Import a module by name, looking in the working directory too, or a Python file by path."""
     try:
         if home.endswith(".py"):
-            return _import_file(Path(home).expanduser().resolve())
+            module = _import_file(path := _locate(home)[1])
+            named_files[home] = path
+            return module
         if str(Path.cwd()) not in sys.path:
             sys.path.append(str(Path.cwd()))
         return importlib.import_module(home)

@@ -18,6 +18,8 @@ from surefoot.config.settings import Config, group_of
 from surefoot.envs import envpool
 from surefoot.envs.probe import Facts
 from surefoot.errors import ConfigError
+from surefoot.runs.folder import has_begun
+from surefoot.runs.trust import names_cluster
 
 ConfigLike = Config | Mapping[str, Any] | str | os.PathLike[str]
 
@@ -119,7 +121,7 @@ _LINKS = (
     _Link("critic advantage standardize", "advantage whole_episodes"),
     _Link("critic", "learning_rate gae_lambda activation"),
     _Link("start_from", f"{_AIDS} critic_warmup learning_rate rollout_growth gamma log_std", on_resuming=False),
-    _Link("env env_kwargs wrappers num_envs eval_num_envs step_timeout restarts", "backend", Layer.is_auto),
+    _Link("env env_kwargs wrappers num_envs eval_num_envs step_timeout restarts ray", "backend", Layer.is_auto),
     _Link("backend eval_env", "num_envs eval_num_envs"),
     _Link("num_envs", "eval_num_envs", Layer.is_default),
     _Link("num_envs", "eval_episodes"),
@@ -150,12 +152,22 @@ def gather(preset: str | None, config: ConfigLike | None, keywords: dict[str, An
     for name in file.settings.keys() - keywords.keys():
         if objects := placeholders(file.settings[name]):
             raise ConfigError(f"{name} holds {objects[0]}, which a run could not store. Give {name} again.")
+    if "ray" not in keywords and names_cluster(address := file.settings.get("ray")) and _is_record(config, file):
+        raise ConfigError(
+            f"These settings are a run's, and name the Ray cluster {address}, which is not contacted unasked. Name it"
+            f" again with --ray {address}, or give --ray local or --ray none."
+        )
     folders = {name: Path(keywords[name]) for name in keywords if isinstance(keywords[name], os.PathLike)}
     keywords = Config(**keywords | folders).given()  # a Run stands for its folder
     written = _lay(file, keywords)
     settings = _lay(Layer(Config(**preset_settings(preset)).given()), written) if preset else written
     backend_was_auto = file.is_auto() and "backend" not in keywords
     return Request(Config(**settings).given(), _typed(file, keywords, written), backend_was_auto)
+
+
+def _is_record(config: ConfigLike | None, file: Layer) -> bool:
+    """Whether `config` is a file that a run wrote, or that lies in a run's folder, and so may be anyone's."""
+    return isinstance(config, str | os.PathLike) and (file._is_of_run or has_begun(Path(config).expanduser().parent))
 
 
 def _lay(layer: Layer, changes: dict[str, Any]) -> dict[str, Any]:

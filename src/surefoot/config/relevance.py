@@ -71,6 +71,7 @@ def ignored_settings(config: Config, continuous: bool) -> dict[str, str]:
         (config.encoder is not None, "trunk hidden", "your encoder replaces the trunk"),
         (not continuous, "distribution log_std log_std_min log_std_max action_penalty", "no action is continuous"),
         (not continuous, "noise_floor", "no action is continuous"),
+        (config.ray is None, "ray_actors", "it needs ray, and a study takes jobs instead"),
         (config.eval_every == 0, "eval_episodes", "eval_every=0 turns evaluation off"),
     ]
     return {name: reason for applies, names, reason in reversed(rules) if applies for name in names.split()}

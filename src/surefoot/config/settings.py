@@ -1,5 +1,6 @@
 """`Config`, the only definition of a setting. YAML keys, keywords and flags all come from it."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -21,6 +22,13 @@ def _widths(value: Any) -> Any:
     if isinstance(value, str):
         return value.strip("[]() ").replace(",", " ").split()
     return [value] if isinstance(value, int) else value
+
+
+def _ray(value: Any) -> Any:
+    address = re.fullmatch(r"(?:[\w.-]+|\[[\da-fA-F:]+\]):(\d{1,5})", str(value))
+    if value not in (None, "local", "auto") and not (address and int(address[1]) < 2**16):
+        raise ValueError("it must be local, auto, or the head node's host:port, as in 10.0.0.1:6379")
+    return value
 
 
 Count = Annotated[int, Field(ge=0), BeforeValidator(_number)]
@@ -78,6 +86,13 @@ class Config(BaseModel):
     workers: Count | Literal["auto"] = _setting("stepping", "auto", "Processes that step copies; 0 is in-process.")
     step_timeout: Positive | None = _setting("stepping", None, "Seconds that one step or reset of a copy may take.")
     restarts: Count = _setting("stepping", 0, "How many times a failed worker may be replaced.")
+
+    ray: Annotated[str | None, BeforeValidator(_ray)] = _setting(
+        "cluster", None, "Use Ray: local starts one here, host:port joins a cluster, and auto finds this node's."
+    )
+    ray_actors: Size | Literal["auto"] = _setting(
+        "cluster", "auto", "Ray actors that share the copies; auto is one for each CPU of the cluster."
+    )
 
     eval_every: Count | Literal["auto"] = _setting("evaluation", "auto", "Steps between evaluations; 0 is never.")
     eval_episodes: Size = _setting("evaluation", 8, "Episodes in an evaluation. Confirming the target takes more.")

@@ -75,8 +75,12 @@ class Fleet:
             return facts  # the inspected copy is the one that trains
         if self._workers == "auto" and not self._pool and portable:
             self.cost = self._host.measure(facts)
-        (self._pool or self._host).discard()
+        self.discard()
         return facts
+
+    def discard(self) -> None:
+        """Close the inspected copy, if it is still open."""
+        (self._pool or self._host).discard()
 
     def start_workers(self, copies: int) -> None:
         """Start the workers that pay for themselves on a batch of this size, unless the user chose a number."""

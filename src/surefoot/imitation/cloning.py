@@ -88,10 +88,11 @@ def imitate(
 
 
 def _request(request: Request) -> Request:
-    """A clone starts from no run, whatever a file of settings says, and with less noise than a new policy."""
+    """Whatever a file of settings says, a clone needs no run and no cluster. It has less noise than a new policy."""
     asked = Config(**request.settings)
-    settings = {name: value for name, value in request.settings.items() if name != "start_from"}
-    return Request({"log_std": min(max(_LOG_STD, asked.log_std_min), asked.log_std_max)} | settings, request.typed)
+    settings = {name: value for name, value in request.settings.items() if name not in ("start_from", "ray")}
+    typed = [name for name in request.typed if name != "ray_actors"]
+    return Request({"log_std": min(max(_LOG_STD, asked.log_std_min), asked.log_std_max)} | settings, typed)
 
 
 def _load(source: Any, facts: Facts, view: View) -> Demonstrations:

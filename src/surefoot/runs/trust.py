@@ -1,4 +1,7 @@
-"""A run folder may come from anyone, so the code that it refers to is imported only at the user's word."""
+"""A run folder may come from anyone, so the code that it refers to is imported only at the user's word.
+
+The same goes for contacting the cluster that it names.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -17,10 +20,16 @@ from surefoot.errors import UntrustedError, command_line
 
 ENVIRONMENT = ("env", "env_kwargs", "wrappers")
 CODE = (*ENVIRONMENT, "eval_env", "encoder", "objective", "advantage")
+_GUARDED = (*CODE, "ray")
 
 _HARMLESS_WRAPPERS = [name for name in gym.wrappers.__all__ if name != "RecordVideo"]  # it writes where it is told to
 _HARMLESS_WRAPPERS += OWN
 _IMPORTING_IDS = ("GymV21Environment", "GymV26Environment")  # they import whatever their env_id keyword names
+
+
+def names_cluster(ray: str | None) -> bool:
+    """Whether this value of `ray` would have us contact a Ray that is not our own."""
+    return ray not in (None, "local")
 
 
 def _foreign(name: str, value: Any) -> list[str]:
@@ -29,6 +38,8 @@ def _foreign(name: str, value: Any) -> list[str]:
         parts = [split_wrapper(wrapper) for wrapper in value]
         names = [str(target) for target, _ in parts if target not in _HARMLESS_WRAPPERS]
         return names + placeholders([keywords for _, keywords in parts])
+    if name == "ray":
+        return [value] * names_cluster(value)
     if name == "env_kwargs":
         return placeholders(value)
     if value is None or value in {"objective": OBJECTIVE_READS, "advantage": ADVANTAGE_READS}.get(name, ()):
@@ -48,8 +59,8 @@ class Unnamed:
     @classmethod
     def find(cls, stored: dict[str, Any], named: Iterable[str], trusted: bool, command: str, folder: Path) -> Self:
         # Config tidies values, and what it makes of them is what gets imported.
-        config = Config(**{name: stored[name] for name in CODE if name in stored})
-        found = {name: _foreign(name, getattr(config, name)) for name in CODE if name not in named}
+        config = Config(**{name: stored[name] for name in _GUARDED if name in stored})
+        found = {name: _foreign(name, getattr(config, name)) for name in _GUARDED if name not in named}
         usable = {name for name, items in found.items() if trusted and not placeholders(items)}
         return cls({name: items for name, items in found.items() if items and name not in usable}, command, folder)
 
@@ -57,7 +68,7 @@ class Unnamed:
         """These settings, each with the code that it refers to."""
         return ", ".join(f"{name}={', '.join(self.references[name])!r}" for name in names)
 
-    def remedies(self, needed: Iterable[str] = CODE) -> list[str]:
+    def remedies(self, needed: Iterable[str] = _GUARDED) -> list[str]:
         """The shell command, where there is one, and the Python call that would go ahead."""
         blocked = [name for name in needed if name in self.references]
         keyword, flag = ("start_from=", ["--start-from"]) if self.command == "train" else ("", [])
@@ -67,15 +78,15 @@ class Unnamed:
         shell = command_line(self.command, *flag, self.folder, *["--trust"] * bool(blocked))
         return [*[shell] * (self.command != "load"), f"{call}, trust=True)" if blocked else f"{call})"]
 
-    def refuse(self, needed: Iterable[str] = CODE) -> None:
+    def refuse(self, needed: Iterable[str] = _GUARDED) -> None:
         """Raise, with the command that would go ahead, if any of the `needed` settings is among these."""
         if not (blocked := [name for name in needed if name in self.references]):
             return
         listing, lost = self.listing(blocked), self._lost(blocked)
-        reason = (
-            f"{self.folder} was trained with code that is not built in ({listing}). A run does not store code, or"
-            f" import it unasked. Name it again{'' if lost else ', or trust the run'}:"
-        )
+        cause = f"with code that is not built in ({listing}). A run does not store code, or import it unasked"
+        if blocked == ["ray"]:
+            cause = f"on a cluster ({listing}), which is not contacted unasked; ray=none goes on without it"
+        reason = f"{self.folder} was trained {cause}. Name it again{'' if lost else ', or trust the run'}:"
         raise UntrustedError("\n  ".join([reason, *self.remedies(blocked)]), "" if lost else reason)
 
     def _lost(self, names: list[str]) -> bool:

@@ -13,13 +13,12 @@ from surefoot.config.layers import ConfigLike, gather
 from surefoot.envs.source import Source
 from surefoot.envs.workers import can_travel
 from surefoot.errors import ConfigError, RunError
-from surefoot.machine import usable_cores
 from surefoot.runs.files import write_atomically
 from surefoot.runs.folder import Run, RunWriter
 from surefoot.studies.curves import Trial
 from surefoot.studies.folder import RESULTS, claim, default_folder, trial_folder
 from surefoot.studies.plan import Plan, make_plan, with_settings
-from surefoot.studies.pool import Failure, run_tasks
+from surefoot.studies.pool import Failure, jobs_at_once, run_tasks
 from surefoot.studies.results import Comparison
 from surefoot.studies.trials import Recipe, finish_trial, is_finished
 from surefoot.studies.variants import Variant, choices_of
@@ -50,19 +49,20 @@ def compare(
 
     `variants` names sets of settings to compare, where those differ in more than one; `preset` may be among them.
     `seeds` is how many, or which. `jobs` processes run trials, by default one a core; 0 runs them in this one.
+    With `ray`, those are the cores of that Ray, and each trial runs on one node.
     `preset`, `config` and the other keywords are as for `train`, and hold for every variant that reads them; but `out`
     is the study's folder, and `target` is only timed, never a reason to stop. The same call continues a study that was
     interrupted. A trial that fails is listed in the result's `failures`; only if all fail is that an error.
     """
     check_jobs(jobs)
     keywords = settings if env is None else {"env": env, **settings}
-    out = gather(None, config, keywords).settings.get("out")
+    out, ray = map(gather(None, config, keywords).settings.get, ("out", "ray"))
     plan = make_plan(choices_of(algorithms, presets, vary, variants), seeds, preset, config, keywords)
     if jobs != 0:
         require_portable(plan)
     path, view = out.expanduser() if out else default_folder(plan), choose_view(quiet)
-    with resumable(path, view):
-        comparison = carry_out(plan, path, jobs, view)
+    with resumable(path, view), jobs_at_once(ray, jobs) as jobs:
+        comparison = carry_out(plan, path, jobs, ray, view)
     if not quiet:
         print(f"{comparison}\n\nThe curves are in {comparison.chart}")
     return comparison
@@ -78,9 +78,9 @@ def resumable(path: Path, view: View) -> Iterator[None]:
         raise
 
 
-def carry_out(plan: Plan, path: Path, jobs: int | None, view: View) -> Comparison:
+def carry_out(plan: Plan, path: Path, jobs: int, ray: str | None, view: View) -> Comparison:
     """Finish the plan's trials in the study folder `path`, and write the results there."""
-    jobs = min(usable_cores() if jobs is None else jobs, len(plan.variants) * len(plan.seeds))
+    jobs = min(jobs, len(plan.variants) * len(plan.seeds))
     with RunWriter(path) as held:
         claim(path, plan)
         # Seed by seed, so that a machine whose load changes slows every variant alike.
@@ -92,7 +92,7 @@ def carry_out(plan: Plan, path: Path, jobs: int | None, view: View) -> Compariso
         view.say(f"Comparing {', '.join(variant.name for variant in plan.variants)} on {plan.title}, in {path}")
         for note in plan.notes:
             view.say(note)
-        failed = _run(plan, tasks, jobs, view)
+        failed = _run(plan, tasks, jobs, ray, view)
         comparison = _sum_up(plan, tasks, failed, path)
         _write(comparison)
     return comparison
@@ -105,7 +105,8 @@ def check_jobs(jobs: Any) -> None:
 
 def sources_of(plan: Plan) -> list[Source]:
     config = plan.variants[0].config
-    return [Source(env) for env in (config.env, config.eval_env) if env is not None]
+    wrappers = tuple(wrapper for variant in plan.variants for wrapper in variant.config.wrappers)
+    return [Source(env, wrappers=wrappers) for env in (config.env, config.eval_env) if env is not None]
 
 
 def require_portable(plan: Plan, *more: Any) -> None:
@@ -129,13 +130,13 @@ def _finish(recipes: list[Recipe], task: _Task) -> None:
     finish_trial(recipes[task.variant], task.seed, task.folder)
 
 
-def _run(plan: Plan, tasks: list[_Task], jobs: int, view: View) -> dict[_Task, str]:
+def _run(plan: Plan, tasks: list[_Task], jobs: int, ray: str | None, view: View) -> dict[_Task, str]:
     """Finish the trials, and return why those failed that did."""
     waiting, failed = [task for task in tasks if not is_finished(task.folder)], {}
     if kept := len(tasks) - len(waiting):
         view.say(f"Keeping {kept} finished trials of {len(tasks)}. To start afresh, choose another out.")
     finish = functools.partial(_finish, [recipe_among(variant, jobs) for variant in plan.variants])
-    with contextlib.closing(run_tasks(finish, waiting, jobs, sources_of(plan))) as results:
+    with contextlib.closing(run_tasks(finish, waiting, jobs, sources_of(plan), ray)) as results:
         for count, (task, result) in enumerate(results, kept + 1):
             if isinstance(result, Failure):
                 failed[task] = result.reason

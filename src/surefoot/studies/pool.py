@@ -1,22 +1,28 @@
 """Running many tasks in a few long-lived processes, each of which keeps what it has traced and compiled."""
 
 import contextlib
+import itertools
 import os
 import selectors
 import signal
 import sys
 import traceback
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from surefoot.envs.channel import SharedMemory
 from surefoot.envs.source import Source
 from surefoot.envs.worker import register
 from surefoot.envs.workers import Worker, registrations
-from surefoot.errors import EnvError, SurefootError
+from surefoot.errors import ConfigError, EnvError, SurefootError
+from surefoot.machine import usable_cores
+
+if TYPE_CHECKING:
+    from surefoot.studies.ray_pool import Actors
 
 Task = TypeVar("Task")
+Registrations = list[tuple[Source, list[bytes]]]
 
 _installed: list[Callable[[Any], Any]] = []  # in a worker: the function that it applies to each task
 
@@ -28,55 +34,112 @@ class Failure:
     reason: str
 
 
+@contextlib.contextmanager
+def jobs_at_once(ray: str | None, jobs: int | None) -> Iterator[int]:
+    """`jobs`, or else the cores here or on that Ray, which stays connected for every `run_tasks` in the block."""
+    if ray is None:
+        yield usable_cores() if jobs is None else jobs
+        return
+    if jobs == 0:
+        raise ConfigError("jobs=0 runs the trials in this process, and ray on a cluster. Leave out one of them.")
+    from surefoot.cluster.connection import connected, total_cores
+
+    with connected(ray):
+        yield jobs or total_cores()
+
+
 def run_tasks(
-    function: Callable[[Task], Any], tasks: Iterable[Task], jobs: int, sources: Iterable[Source] = ()
+    function: Callable[[Task], Any],
+    tasks: Iterable[Task],
+    jobs: int,
+    sources: Iterable[Source] = (),
+    ray: str | None = None,
 ) -> Generator[tuple[Task, Any], None, None]:
     """Yield each task with `function(task)` or a Failure, as they finish in `jobs` processes; with 0, in this one.
 
     `function` travels to a process once, so the code that it holds keeps its identity there and is traced once. A task
     is drawn only when a process is free. The processes learn the ids that `sources` may need. Closing the
     generator interrupts the tasks under way, and so does the death of this process.
+
+    With `ray`, the processes are on its nodes. A task that is a named tuple with a `folder` then works in a copy of
+    that run folder, which is copied back at each checkpoint and before the result is yielded.
     """
     if jobs == 0:
         yield from ((task, _attempt(function, task)) for task in tasks)
         return
-    waiting, memory = iter(tasks), SharedMemory()
-    specs = [(source, registrations(source)) for source in sources]
-    workers: dict[int, Worker] = {}
-    selector = selectors.DefaultSelector()
+    waiting, running = iter(tasks), {}
+    with _open_pool(function, jobs, sources, ray) as pool:
 
-    def occupy(slot: int) -> None:
-        try:
-            task = next(waiting)
-        except StopIteration:
-            return
-        if slot in workers:
-            workers[slot].send((_perform, (task,)))
-        else:
-            workers[slot] = Worker(memory, spin_seconds=0.0)
-            _confine(workers[slot].process.pid, slot, jobs)
-            workers[slot].send((_begin, (function, specs, task)))
-        selector.register(workers[slot].channel.connection, selectors.EVENT_READ, (slot, task))
+        def occupy(slot: int) -> None:
+            for task in itertools.islice(waiting, 1):
+                running[slot] = task
+                pool.start(slot, task)
 
-    try:
         for slot in range(jobs):
             occupy(slot)
-        while selector.get_map():
-            for key, _ in selector.select(timeout=1):  # Windows lets Ctrl-C in only between waits
-                slot, task = selector.unregister(key.fileobj).data
-                try:
-                    result = workers[slot].receive()
-                except EnvError as error:
-                    result = _lost(workers.pop(slot), error)
-                yield task, result
+        while running:
+            for slot, result in pool.finished():
+                yield running.pop(slot), result
                 occupy(slot)
-    finally:
-        selector.close()
-        for worker in workers.values():
+
+
+@contextlib.contextmanager
+def _open_pool(
+    function: Callable[[Any], Any], jobs: int, sources: Iterable[Source], ray: str | None
+) -> Iterator["Processes | Actors"]:
+    if ray is None:
+        with contextlib.closing(Processes(function, registrations_of(sources), jobs)) as processes:
+            yield processes
+        return
+    from surefoot.studies.ray_pool import Actors
+
+    with jobs_at_once(ray, jobs), contextlib.closing(Actors(function, sources)) as actors:
+        yield actors
+
+
+def registrations_of(sources: Iterable[Source]) -> Registrations:
+    return [(source, registrations(source)) for source in sources]
+
+
+class Processes:
+    """A process on this machine for each of `jobs` slots. It starts with the slot's first task."""
+
+    def __init__(self, function: Callable[[Any], Any], specs: Registrations, jobs: int) -> None:
+        self._function, self._specs, self._jobs = function, specs, jobs
+        self._workers: dict[int, Worker] = {}
+        self._memory, self._selector = SharedMemory(), selectors.DefaultSelector()
+
+    def start(self, slot: int, task: Any) -> None:
+        if slot in self._workers:
+            self._workers[slot].send((_perform, (task,)))
+        else:
+            self._workers[slot] = Worker(self._memory, spin_seconds=0.0)
+            _confine(self._workers[slot].process.pid, slot, self._jobs)
+            self._workers[slot].send((_begin, (self._function, self._specs, task)))
+        self._selector.register(self._workers[slot].channel.connection, selectors.EVENT_READ, slot)
+
+    def finished(self) -> list[tuple[int, Any]]:
+        """Slots whose tasks have ended, with the results; or after a second, none."""
+        ended = []
+        for key, _ in self._selector.select(timeout=1):  # Windows lets Ctrl-C in only between waits
+            slot = self._selector.unregister(key.fileobj).data
+            try:
+                ended.append((slot, self._workers[slot].receive()))
+            except EnvError as error:
+                ended.append((slot, _lost(self._workers.pop(slot), error)))
+        return ended
+
+    def interrupt(self) -> None:
+        """End the processes. A run that is under way saves itself first."""
+        for worker in self._workers.values():
             worker.release()
-        for worker in workers.values():
+        for worker in self._workers.values():
             worker.stop()
-        memory.close()
+
+    def close(self) -> None:
+        self._selector.close()
+        self.interrupt()
+        self._memory.close()
 
 
 def _confine(process: int, slot: int, jobs: int) -> None:
@@ -96,7 +159,7 @@ def _lost(worker: Worker, error: EnvError) -> Failure:
     return Failure(f"Its process failed ({cause}). To debug it, set jobs=0.")
 
 
-def _begin(function: Callable[[Any], Any], specs: list[tuple[Source, list[bytes]]], task: Any) -> Any:
+def _begin(function: Callable[[Any], Any], specs: Registrations, task: Any) -> Any:
     for source, registered in specs:
         register(source, registered)
     _installed.append(function)

@@ -14,7 +14,7 @@ from surefoot.runs.folder import LOCK, SUMMARY, Run, has_begun
 from surefoot.runs.trust import CODE
 from surefoot.training.api import resume, train
 
-FREE_TO_CHANGE = ("workers", "checkpoint_seconds", "step_timeout", "restarts")  # they decide no result
+FREE_TO_CHANGE = ("workers", "checkpoint_seconds", "step_timeout", "restarts", "ray")  # they decide no result
 _RESUMED = "resumed.json"
 
 

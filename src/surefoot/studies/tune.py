@@ -12,12 +12,11 @@ from surefoot.config.layers import ConfigLike
 from surefoot.config.settings import Config
 from surefoot.envs.source import Source
 from surefoot.errors import ConfigError, RunError, require
-from surefoot.machine import usable_cores
 from surefoot.runs.files import claim_output, write_atomically
 from surefoot.runs.folder import Run, RunWriter
 from surefoot.studies.compare import carry_out, check_jobs, recipe_among, require_portable, resumable, sources_of
 from surefoot.studies.folder import claim, default_folder
-from surefoot.studies.pool import Failure, run_tasks
+from surefoot.studies.pool import Failure, jobs_at_once, run_tasks
 from surefoot.studies.search import RUNS, Budget, Record, Search
 from surefoot.studies.space import Point, SpaceLike, values_at
 from surefoot.studies.trials import finish_trial
@@ -58,8 +57,8 @@ def tune(
     `space` maps settings to ranges such as "0.1..0.4" or to lists of choices, or is a YAML file that does; `hold` names
     settings to leave out of it. No trial begins once `trials` have, or after `minutes`. A trial is scored at `rungs`
     points, and may be pruned at all but the last. `preset`, `config` and the other keywords are as for `train`, and
-    are where the search starts; but `out` is the study's folder. `seeds` and `jobs` are as for `compare`. The same
-    call continues a study that was interrupted, and a larger budget extends one.
+    are where the search starts; but `out` is the study's folder. `seeds`, `jobs` and `ray` are as for `compare`.
+    The same call continues a study that was interrupted, and a larger budget extends one.
     """
     require("optuna", "tune")
     check_jobs(jobs)
@@ -68,14 +67,14 @@ def tune(
     plan = make_tuning_plan(space, hold, rungs, seeds, preset, config, keywords)
     if jobs != 0:
         require_portable(plan.start, plan.space)
-    out, view = plan.given.get("out"), choose_view(quiet)
+    out, ray, view = plan.given.get("out"), plan.given.get("ray"), choose_view(quiet)
     path = out.expanduser() if out else default_folder(plan.start)
-    with resumable(path, view), RunWriter(path) as held:
+    with resumable(path, view), jobs_at_once(ray, jobs) as jobs, RunWriter(path) as held:
         claim(path, plan.start)
         mark = claim_output(held.path / WINNER_FILE, "tune", (".yaml",))
         search = Search(held.path, plan.space, plan.first_point, len(plan.rungs), budget, plan.seed)
         _announce(plan, search, path, view)
-        _search(plan, search, held.path, int(min(usable_cores() if jobs is None else jobs, budget.trials)), view)
+        _search(plan, search, held.path, int(min(jobs, budget.trials)), ray, view)
         if (best := search.best) is None:
             first = search.records[0].reason
             raise RunError(f"No trial finished. Fix the cause and run the same again. The first failed so: {first}")
@@ -83,7 +82,7 @@ def tune(
         found = plan.file_settings(values)
         view.say(f"Trial {best.number} wins, of {len(search.records)} in {duration(search.seconds)}: {_named(values)}")
         _write(held.path, found, [mark, f"Trial {best.number}, not yet tried on fresh seeds."])
-        comparison = carry_out(plan.rerun(values), path / f"rerun-of-{best.number}", jobs, view)
+        comparison = carry_out(plan.rerun(values), path / f"rerun-of-{best.number}", jobs, ray, view)
         tuning = Tuning(path, found, best, search.records, comparison, list(plan.rivals))
         _write(held.path, found, [mark, f"Trial {best.number}.", *tuning.sentences])
     if not quiet:
@@ -115,13 +114,13 @@ def _climb(plan: TuningPlan, jobs: int, rung: _Rung) -> float | None:
     return Run(rung.folder).score
 
 
-def _search(plan: TuningPlan, search: Search, folder: Path, jobs: int, view: View) -> None:
+def _search(plan: TuningPlan, search: Search, folder: Path, jobs: int, ray: str | None, view: View) -> None:
     def next_rung(record: Record) -> _Rung:
         return _Rung(record.number, record.point, plan.rungs[len(record.scores)], folder / RUNS / str(record.number))
 
-    climb = functools.partial(_climb, plan, jobs)
+    climb, sources = functools.partial(_climb, plan, jobs), sources_of(plan.start)
     while search.has_work():
-        with contextlib.closing(run_tasks(climb, map(next_rung, search), jobs, sources_of(plan.start))) as results:
+        with contextlib.closing(run_tasks(climb, map(next_rung, search), jobs, sources, ray)) as results:
             for rung, result in results:
                 record = search.records[rung.number - 1]
                 if isinstance(result, Failure):

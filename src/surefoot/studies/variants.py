@@ -21,7 +21,7 @@ from surefoot.training.setup import prepare
 from surefoot.training.view import View
 
 MAX_VARIANTS = 64
-_SAME_FOR_ALL = ("env", "seed", "out", "target", "checkpoint_seconds", *BUDGETS)
+_SAME_FOR_ALL = ("env", "seed", "out", "target", "checkpoint_seconds", "ray", *BUDGETS)
 
 
 @dataclass(frozen=True)
@@ -115,7 +115,8 @@ def make_variant(
         raise ConfigError(f"With {choice.name()}: {error}") if choice.name() else error from None
     ignored = ignored_settings(config, bool(facts.actions.bounded))
     unread = {name: ignored[name] for name in typed if name in ignored}
-    recipe = Recipe(preset, {name: value for name, value in written.items() if name not in (*ignored, "seed", "out")})
+    left_out = (*ignored, "seed", "out", "ray")
+    recipe = Recipe(preset, {name: value for name, value in written.items() if name not in left_out})
     return Variant(choice.name(without=unread) or preset or config.algorithm, recipe, config, facts, unread)
 
 
@@ -128,7 +129,7 @@ def _rehearse(settings: dict[str, Any]) -> tuple[Config, Facts]:
         raise ConfigError("Each trial needs environments of its own. Pass an id, or a function that makes one.")
     if asked.encoder is not None:
         references.load_callable(asked.encoder, {}, "encoder")
-    with prepare(Request(settings, typed=[]), View(), None, time.monotonic()) as setup:
+    with prepare(Request(settings | {"ray": None}, typed=[]), View(), None, time.monotonic()) as setup:
         return setup.config, setup.facts
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from surefoot.config.settings import Config
 from surefoot.envs.batch import IDLE, LOST, NO_SEED, RESET, STEP, Batch
+from surefoot.envs.probe import Facts
 from surefoot.learning.aids import aid_strength
 from surefoot.learning.samples import Rollout
 from surefoot.policy.network import LOG_STD, Network
@@ -25,14 +26,30 @@ class Episode(NamedTuple):
     info: dict[str, float]
 
 
+def saturation(rollout: Rollout, facts: Facts, network: Network) -> dict[str, float]:
+    """As a metric, the share of bounded continuous actions that were at a bound; nothing if there are none."""
+    bounded = np.array(facts.actions.bounded, bool)
+    if not bounded.any() or not rollout.valid.any():
+        return {}
+    actions = network.head.squash(rollout.continuous[rollout.valid])[:, bounded]
+    return {"saturation": float((np.abs(actions) > 0.99).mean())}
+
+
 class Collector:
     """Plays the training copies. Episodes carry on from one rollout to the next, unless `whole_episodes` is set."""
 
-    def __init__(self, batch: Batch, network: Network, config: Config, iteration: int = 0) -> None:
+    def __init__(
+        self, batch: Batch, network: Network, config: Config, iteration: int = 0, is_share: bool = False
+    ) -> None:
+        """With `is_share`, `batch` is a part of the run's copies, and gets that part's seeds and noise."""
         self.batch, self._config = batch, config
+        self._copies = config.num_envs if is_share else batch.size
+        self._own = slice(batch.indices.start, batch.indices.stop) if is_share else slice(None)
         self._player = Player(network, batch.size)
         self._seeder = generator(config.seed, Stream.ENVIRONMENTS, iteration)
-        self._seeds = draw_seeds(self._seeder, batch.size)  # for each copy's next reset
+        self._seeds = draw_seeds(self._seeder, self._copies)[self._own]  # for each copy's next reset
+        if is_share:  # each draws later seeds when it needs them
+            self._seeder = self._seeder.spawn(self._copies)[self._own.start]
         self._needs_reset = np.ones(batch.size, bool)
         self._first = np.zeros(batch.size, bool)
         self._returns = np.zeros(batch.size)
@@ -54,7 +71,7 @@ class Collector:
         rollout, episodes = self._empty_rollout(), []
         rng = generator(config.seed, Stream.ACTIONS, iteration)
         persistence = config.noise_persistence * aid_strength(steps, config.aid_steps)
-        noise = head.noise(rng, (length, self.batch.size), policy.weights.get(LOG_STD, 0.0), persistence)
+        noise = head.noise(rng, (length, self._copies), policy.weights.get(LOG_STD, 0.0), persistence)[:, self._own]
         lost_life = np.zeros_like(rollout.terminated)
         after_end = IDLE if config.whole_episodes else RESET
         grown = max(steps / config.rollout_growth, 0.25) if config.rollout_growth and not config.whole_episodes else 1
@@ -85,12 +102,7 @@ class Collector:
         return rollout._replace(terminated=rollout.terminated | lost_life), episodes, steps
 
     def saturation(self, rollout: Rollout) -> dict[str, float]:
-        """As a metric, the share of bounded continuous actions that were at a bound; nothing if there are none."""
-        bounded = np.array(self.batch.facts.actions.bounded, bool)
-        if not bounded.any() or not rollout.valid.any():
-            return {}
-        actions = self._player.network.head.squash(rollout.continuous[rollout.valid])[:, bounded]
-        return {"saturation": float((np.abs(actions) > 0.99).mean())}
+        return saturation(rollout, self.batch.facts, self._player.network)
 
     def _advance(self, commands: np.ndarray) -> tuple[np.ndarray, dict[int, dict[str, float]]]:
         buffers = self.batch.buffers

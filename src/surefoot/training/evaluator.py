@@ -4,7 +4,7 @@ Costs are counted in steps and never in seconds, so that a seed repeats.
 """
 
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -15,6 +15,11 @@ from surefoot.policy.player import Policy
 from surefoot.seeds import Stream, draw_seeds, generator
 from surefoot.training import evidence
 from surefoot.training.episodes import Played, play
+
+if TYPE_CHECKING:
+    from surefoot.cluster.copies import RemoteCopies
+
+Stage: TypeAlias = "Batch | RemoteCopies"  # where episodes are played
 
 _RECENT_EPISODES = 32
 _PATIENCE = 12  # steps of training for each step that a look costs
@@ -81,7 +86,7 @@ class Evaluation(NamedTuple):
 class Evaluator:
     """Judges policies on `batch`. `rehearsal`, if given, is a faster look-alike that weeds out failures first."""
 
-    def __init__(self, config: Config, network: Network, batch: Batch, rehearsal: Batch | None = None) -> None:
+    def __init__(self, config: Config, network: Network, batch: Stage, rehearsal: Batch | None = None) -> None:
         self._config, self._network, self._batch, self._rehearsal = config, network, batch, rehearsal
         self._cost = 0.0
         self.touched = np.zeros(batch.size, bool)  # the copies that the latest evaluation used
@@ -121,7 +126,7 @@ class Evaluator:
         ), Evaluation(returns, confirmed)
 
     def _confirm(
-        self, batch: Batch, policy: Policy, rng: np.random.Generator, played: Played, record: Record, steps: int
+        self, batch: Stage, policy: Policy, rng: np.random.Generator, played: Played, record: Record, steps: int
     ) -> tuple[np.ndarray, bool]:
         """Play on until the target is confirmed, out of reach, or not yet worth the episodes that it would take."""
         target, time_limit = self._config.target, self._config.eval_max_steps
@@ -155,8 +160,9 @@ class Evaluator:
             count = min(most, max(more, affordable if affordable > 1.5 * len(returns) else 0))
         return returns
 
-    def _play(self, batch: Batch, policy: Policy, seeds: np.ndarray) -> Played:
-        played = play(batch, self._network, policy, seeds, self._config.eval_max_steps)
+    def _play(self, batch: Stage, policy: Policy, seeds: np.ndarray) -> Played:
+        task = policy, seeds, self._config.eval_max_steps
+        played = play(batch, self._network, *task) if isinstance(batch, Batch) else batch.play(*task)
         self._cost += self._price(played.lengths.sum(), played.advances)
         if batch is self._batch:
             self.touched |= played.touched

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -19,13 +19,17 @@ from surefoot.training.learner import Learner
 from surefoot.training.state import Metrics, State
 from surefoot.training.view import View
 
+if TYPE_CHECKING:
+    from surefoot.cluster.collect import RemoteCollector
+    from surefoot.cluster.copies import RemoteCopies
+
 
 @dataclass
 class Iteration:
     """What a callback gets after each iteration. `metrics` is the row of metrics.jsonl."""
 
     metrics: Metrics
-    _batch: Batch
+    _batch: "Batch | RemoteCopies"
     stopped: bool = False
 
     def stop(self) -> None:
@@ -45,7 +49,7 @@ class Loop:
     """The parts of a run, and the order in which they work."""
 
     config: Config
-    collector: Collector
+    collector: "Collector | RemoteCollector"
     learner: Learner
     evaluator: Evaluator
     journal: Journal

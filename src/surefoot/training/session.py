@@ -60,7 +60,13 @@ def run_session(
     rehearses = config.backend == "envpool" and config.target is not None and config.eval_env is None
     rehearsal = _envpool(config, facts, 32, Stream.REHEARSAL, iterations) if rehearses else None
     evaluator = Evaluator(config, network, setup.evaluation or training, rehearsal)
-    collector = Collector(training, network, config, iterations)
+    collector: Any
+    if isinstance(training, Batch):
+        collector = Collector(training, network, config, iterations)
+    else:
+        from surefoot.cluster.collect import RemoteCollector
+
+        collector = RemoteCollector(training, network, config)
     threshold = facts.reward_threshold if config.target is None and config.eval_env is None else config.target
 
     with Interrupts() as interrupts, jax.disable_jit(not config.jit):

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from surefoot.config import defaults
 from surefoot.config.layers import Request
@@ -18,6 +18,9 @@ from surefoot.errors import ConfigError, EnvError
 from surefoot.machine import usable_cores
 from surefoot.training.view import View
 
+if TYPE_CHECKING:
+    from surefoot.cluster.copies import RemoteCopies
+
 _NAMES = {"envpool": "EnvPool", "ale": "ale-py's vector environment"}
 
 
@@ -27,7 +30,7 @@ class Setup:
 
     config: Config
     facts: Facts
-    training: Batch | None  # None when EnvPool trains
+    training: "Batch | RemoteCopies | None"  # None when EnvPool trains
     evaluation: Batch | None  # None when evaluation borrows the training copies
     stepping: str  # where the copies run, and why
     view: View
@@ -57,7 +60,8 @@ def prepare(request: Request, view: View, callback: Callable[[Any], object] | No
     source = Source(asked.env, asked.env_kwargs, asked.wrappers)
     backend, obstacle = _choose_backend(asked, source, callback is not None)
     native = backend != "gymnasium"
-    with Fleet(source, asked.num_envs, asked.workers, asked.step_timeout, asked.restarts) as fleet:
+    with contextlib.ExitStack() as stack:
+        fleet = stack.enter_context(Fleet(source, asked.num_envs, asked.workers, asked.step_timeout, asked.restarts))
         facts = fleet.facts
         fixed_copies = facts.vector_size or (1 if source.is_instance else None)
         config = defaults.resolve(request.settings | {"backend": backend}, facts, fixed_copies)
@@ -65,8 +69,13 @@ def prepare(request: Request, view: View, callback: Callable[[Any], object] | No
         if fixed_copies and config.eval_num_envs and config.eval_env is None:
             raise ConfigError("An environment that is already made has no more copies. Set eval_env to evaluate apart.")
 
-        fleet.start_workers(config.eval_num_envs if native else config.num_envs)
-        training = None if native else fleet.open(range(config.num_envs))
+        fleet.start_workers(config.eval_num_envs if native or config.ray else config.num_envs)
+        training: Batch | RemoteCopies | None = None if native or config.ray else fleet.open(range(config.num_envs))
+        if config.ray:
+            from surefoot.cluster.copies import open_copies
+
+            fleet.discard()
+            training = remote = stack.enter_context(open_copies(source, facts, config))
         evaluation, first = None, 0 if native else config.num_envs
         indices = range(first, first + config.eval_num_envs)
         if config.eval_env is not None:
@@ -78,6 +87,8 @@ def prepare(request: Request, view: View, callback: Callable[[Any], object] | No
             training = ale.AleBatch(source, facts, config.num_envs, min(usable_cores(), config.num_envs))
         if native:
             stepping = f"Stepping {_NAMES[backend]}; evaluating on {fleet.describe()}."
+        elif config.ray:
+            stepping = f"Stepping {remote.describe()}{f'; evaluating on {fleet.describe()}' if evaluation else ''}."
         else:
             stepping = f"Stepping {fleet.describe()}.{f' {obstacle}.' if obstacle else ''}"
         yield Setup(config, facts, training, evaluation, stepping, view, callback, started)
@@ -85,7 +96,9 @@ def prepare(request: Request, view: View, callback: Callable[[Any], object] | No
 
 def _choose_backend(asked: Config, source: Source, has_callback: bool) -> tuple[str, str | None]:
     """What steps the training copies, and if a faster way was passed over, why."""
-    if asked.backend == "gymnasium":
+    if asked.ray and asked.backend not in ("auto", "gymnasium"):
+        raise ConfigError(f"Ray's actors step Gymnasium's environments. Leave out backend={asked.backend}, or ray.")
+    if asked.backend == "gymnasium" or asked.ray:
         return "gymnasium", None
     native = asked.backend if asked.backend != "auto" else "ale" if source.game else "envpool"
     obstacle = ale.obstacle(source) if native == "ale" else envpool.obstacle(source, asked.backend == "envpool")

@@ -1,0 +1,1 @@
+"""Ray: rollouts and trials on other machines. Nothing here is imported unless `ray` is set."""

@@ -1,0 +1,105 @@
+"""Starting a private Ray on this machine, or joining a cluster."""
+
+import contextlib
+import logging
+import math
+import os
+import signal
+import socket
+import threading
+import time
+from collections.abc import Iterator
+from unittest import mock
+
+from surefoot.errors import ConfigError, EnvError, require
+from surefoot.machine import usable_cores
+from surefoot.training.view import View
+
+ray = require("ray", "ray")
+alert = View().alert
+
+_KNOCK_SECONDS = 5
+_NODE_SECONDS = 600
+_joined: list[str] = []  # the address of each open `connected`
+
+
+@contextlib.contextmanager
+def connected(address: str) -> Iterator[None]:
+    """Be connected to this Ray. A connection that is open already stays open afterwards."""
+    if ray.is_initialized():
+        if address not in ("auto", *_joined):
+            raise ConfigError("This program is connected to a Ray already. Use it with ray=auto, or shut it down.")
+        yield
+        return
+    handler = signal.getsignal(signal.SIGTERM)
+    _joined.append(address)
+    try:
+        if address == "local":
+            _start()
+        else:
+            _join(address)
+        if handler is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)  # Ray has put in its own
+        yield
+    finally:
+        _joined.pop()
+        ray.shutdown(wait_for_processes=True)
+
+
+@contextlib.contextmanager
+def keeping_private() -> Iterator[None]:
+    """Ray's processes that start in this block listen on loopback, and send nothing to any other host.
+
+    Ray has no option for either. It takes a loopback address only where it believes that clusters are not supported.
+    And with the dashboard and usage reports off, it still starts a server that asks the clouds' metadata addresses.
+    """
+    variables = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
+    with (
+        mock.patch.dict(os.environ, variables),
+        mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
+        mock.patch("ray._private.services.start_api_server", return_value=(None, None)),
+    ):
+        yield
+
+
+def _start() -> None:
+    # Under `uv run`, Ray would copy the working directory and install its packages anew.
+    with keeping_private(), mock.patch("ray._private.ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV", False):
+        ray.init(
+            "local",
+            num_cpus=usable_cores(),
+            num_gpus=0,
+            resources={"TPU": 0},  # of a TPU that it finds, Ray asks Google's metadata address
+            include_dashboard=False,
+            logging_level=logging.ERROR,
+        )
+
+
+def _join(address: str) -> None:
+    try:
+        if address != "auto":  # Ray itself would keep trying for minutes
+            host, _, port = address.rpartition(":")
+            socket.create_connection((host.strip("[]"), int(port)), _KNOCK_SECONDS).close()
+        ray.init(address, logging_level=logging.ERROR)
+    except (OSError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
+        cause = f"{error} ({error.__cause__})" if error.__cause__ else error
+        raise ConfigError(
+            f"Cannot join the Ray cluster at {address}: {cause}\nCheck it with `ray status`, and run Surefoot on one of"
+            " its nodes. To start a Ray on this machine, set ray=local."
+        ) from error
+
+
+def cores_by_node() -> dict[str, float]:
+    """The CPUs of each living node that offers any. If none does, one may be about to join."""
+    for waited in range(_NODE_SECONDS):
+        alive = {node["NodeID"]: node["Resources"].get("CPU") for node in ray.nodes() if node["Alive"]}
+        if offering := {node: cores for node, cores in alive.items() if cores}:
+            return offering
+        if not waited:
+            alert(f"No node of the Ray cluster offers a CPU. Waiting up to {_NODE_SECONDS // 60} minutes for one.")
+        time.sleep(1)
+    raise EnvError("No node of the Ray cluster offers a CPU. Add one with `ray start --address`.")
+
+
+def total_cores() -> int:
+    return math.ceil(sum(cores_by_node().values()))
