@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import cloudpickle
+import jax
 import numpy as np
 import pytest
 from envs_own import Gates, Walk
@@ -16,13 +17,21 @@ from shell import cli, column, tensors
 
 import surefoot
 from surefoot import references
+from surefoot.config.layers import Request
 from surefoot.envs.source import Source
-from surefoot.errors import ConfigError, UntrustedError
+from surefoot.errors import ConfigError, EnvError, UntrustedError
+from surefoot.policy.network import Network
+from surefoot.policy.player import Policy
 from surefoot.studies import mirror
+from surefoot.training.collect import Collector
+from surefoot.training.setup import prepare
+from surefoot.training.view import View
 
 pytest.importorskip("ray")
 
 from surefoot.cluster import copies, parcel
+from surefoot.cluster.actors import LostError
+from surefoot.cluster.collect import RemoteCollector
 
 ADDRESS = "127.0.0.1:6379"
 
@@ -74,17 +83,48 @@ def crew(monkeypatch):
     return crew
 
 
-@pytest.mark.parametrize(
-    ("env", "settings"),
-    [(Walk, {}), (Walk, {"whole_episodes": True}), (Gates, {"memory": "gru", "memory_size": 4, "history": 2})],
-)
-def test_shares_collect_what_one_collector_does_in_one_request_each(crew, env, settings):
-    shared, whole = tiny_run(env, ray="local", **settings), tiny_run(env, **settings)
+def test_a_run_in_shares_equals_a_local_one_and_asks_each_actor_once_an_iteration(crew):
+    shared, whole = tiny_run(Walk, ray="local"), tiny_run(Walk)
     assert [actor.asked for actor in crew.actors.values()] == [["collect"] * 2] * 2
     assert shared.episodes == whole.episodes and len(whole.episodes) >= 8
-    assert column(shared, "saturation") == column(whole, "saturation")
     for name, tensor in tensors(whole).items():
         np.testing.assert_allclose(tensors(shared)[name], tensor, atol=1e-4, err_msg=name)
+
+
+@pytest.mark.parametrize("whole_episodes", [False, True])
+def test_shares_join_into_the_rollout_of_one_collector_with_masks_and_memory(whole_episodes):
+    settings = TINY | {"env": Gates, "memory": "gru", "memory_size": 4, "whole_episodes": whole_episodes}
+    results = []
+    for ray, kind in ((None, Collector), ("local", RemoteCollector)):
+        with prepare(Request(settings | {"ray": ray}, []), View(), None, 0.0) as setup:
+            network = Network.create(setup.config, setup.facts)
+            policy = Policy(network.initialize(np.random.default_rng(0), 0.0), None, None)
+            collector = kind(setup.training, network, setup.config)
+            steps = collector.collect(policy, 0, 0, np.inf)[2]
+            rollout, *rest = collector.collect(policy, 1, steps, np.inf)
+            rows = jax.tree.leaves(rollout._replace(memory=None))
+            learned = [*(array[:16][rollout.valid] for array in rows), *rollout.memory.values()]
+            results.append((learned, rest, collector.saturation(rollout)))
+    assert results[0][1:] == results[1][1:]
+    for local, joined in zip(results[0][0], results[1][0], strict=True):
+        np.testing.assert_allclose(joined, local, atol=1e-5)
+
+
+@pytest.mark.parametrize(("lost", "hired"), [({1, 2, 4, 5}, 5), ({1, 2, 3}, 3)])
+def test_an_actor_is_replaced_until_it_dies_three_times_in_a_row(crew, monkeypatch, lost, hired):
+    answer, answering = ActorHere.answer, []
+
+    def unreliable(actor):
+        answering.append(actor)
+        result = answer(actor)
+        if len(answering) in lost:
+            raise LostError("the node went away")
+        return result
+
+    monkeypatch.setattr(ActorHere, "answer", unreliable)
+    with pytest.raises(EnvError, match=r"(?s)3 times.*went away") if 3 in lost else contextlib.nullcontext():
+        assert tiny_run(Walk, ray="local", ray_actors=1, steps=100).steps == 100
+    assert len(set(answering)) == hired
 
 
 @pytest.mark.parametrize("steps", [1, 63, 101])

@@ -118,7 +118,9 @@ def test_every_setting_that_a_preset_names_has_an_effect(preset):
 
 @pytest.mark.parametrize("preset", RECIPES)
 def test_a_preset_pins_every_learning_setting(preset):
-    learning = {name for name in Config.model_fields if group_of(name) not in ("run", "stepping", "evaluation")}
+    learning = {
+        name for name in Config.model_fields if group_of(name) not in ("run", "stepping", "cluster", "evaluation")
+    }
     following = {"schedule_steps", "sequence_length"}  # they follow from the budget and from rollout_steps
     assert (learning | {"algorithm", "num_envs"}) - preset_settings(preset).keys() == following | {"encoder"}
 

@@ -15,7 +15,7 @@ from typing import Any
 import cloudpickle
 
 import surefoot
-from surefoot.cluster.connection import cores_by_node, ray
+from surefoot.cluster.connection import cores_by_node, is_listening, ray
 from surefoot.cluster.parcel import Parcel
 from surefoot.envs.source import Source
 from surefoot.envs.worker import CLOSE_SECONDS
@@ -90,7 +90,8 @@ class Actor:
 
     def __init__(self, node: str, parcel: Any, maker: Callable[[], Any]) -> None:
         self.node = node
-        place = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(node, soft=True)
+        # With soft=True, Ray puts an actor that reserves nothing on any node at random.
+        place = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(node, soft=False)
         self.handle = _resident_class().options(num_cpus=0, scheduling_strategy=place).remote()
         self.handle.open.remote(surefoot.__version__, parcel, cloudpickle.dumps(maker))
         self.pending: Any = None
@@ -124,10 +125,11 @@ class Crew:
 
     def hire(self, number: int, maker: Callable[[], Any]) -> Actor:
         """A new actor that keeps `maker()`, in the place of any that had this number."""
-        if number in self.actors:
+        if replaces := number in self.actors:
             ray.kill(self.actors.pop(number).handle)  # one that could not be reached may come back
         cores, taken = cores_by_node(), [actor.node for actor in self.actors.values()]
-        node = min(cores, key=lambda node: (taken.count(node) + 1) / cores[node])
+        ranked = sorted(cores, key=lambda node: (taken.count(node) + 1) / cores[node])
+        node = next(filter(is_listening, ranked), ranked[0]) if replaces else ranked[0]
         self.actors[number] = Actor(node, self._parcel, maker)
         return self.actors[number]
 

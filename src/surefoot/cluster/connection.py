@@ -79,7 +79,7 @@ def _join(address: str) -> None:
     try:
         if address != "auto":  # Ray itself would keep trying for minutes
             host, _, port = address.rpartition(":")
-            socket.create_connection((host.strip("[]"), int(port)), _KNOCK_SECONDS).close()
+            _knock(host.strip("[]"), int(port))
         ray.init(address, logging_level=logging.ERROR)
     except (OSError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
         cause = f"{error} ({error.__cause__})" if error.__cause__ else error
@@ -99,6 +99,20 @@ def cores_by_node() -> dict[str, float]:
             alert(f"No node of the Ray cluster offers a CPU. Waiting up to {_NODE_SECONDS // 60} minutes for one.")
         time.sleep(1)
     raise EnvError("No node of the Ray cluster offers a CPU. Add one with `ray start --address`.")
+
+
+def is_listening(node: str) -> bool:
+    """Whether a node answers. Ray goes on listing one that has died for some twenty seconds."""
+    found = next(each for each in ray.nodes() if each["NodeID"] == node)
+    try:
+        _knock(found["NodeManagerAddress"], found["NodeManagerPort"])
+    except OSError:
+        return False
+    return True
+
+
+def _knock(host: str, port: int) -> None:
+    socket.create_connection((host, port), _KNOCK_SECONDS).close()
 
 
 def total_cores() -> int:
