@@ -42,7 +42,7 @@ def scaling(seed, folder):
     local = train("local", 12, workers=8)
     rates = [f"{rate(one):,.0f}", f"{rate(eight):,.0f}", f"{rate(eight) / rate(one):.2f}×", f"{rate(local):,.0f}"]
     same = "yes" if eight.episodes == local.episodes else "no"
-    row(str(seed), *rates, outcome(eight), outcome(local), same, f"{eight.metrics[0]['seconds']:.1f} s")
+    row(str(seed), *rates, outcome(eight), outcome(local), same)
 
 
 def nodes(seed, folder):
@@ -62,8 +62,7 @@ def nodes(seed, folder):
 
 
 TABLES = {
-    scaling: "seed | 1 actor | 8 actors | ratio | 8 local workers | return, score on Ray | locally | same episodes"
-    " | to Ray's first update",
+    scaling: "seed | 1 actor | 8 actors | ratio | 8 local workers | return, score on Ray | locally | same episodes",
     nodes: "seed | killed at | that iteration took | steps | score | solved",
 }
 

@@ -9,7 +9,6 @@ import secrets
 import subprocess
 import sys
 import tempfile
-import time
 
 import psutil
 
@@ -63,6 +62,5 @@ def two_nodes(**system_config):
             for process in [member for parent in started for member in (parent, *parent.children(recursive=True))]:
                 with contextlib.suppress(psutil.NoSuchProcess):
                     process.kill()
-            return time.monotonic()
 
         yield cluster.address, kill

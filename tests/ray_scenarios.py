@@ -15,6 +15,7 @@ from envs_own import Walk
 from helpers import TINY, tiny_run
 
 import surefoot
+from surefoot.cluster import copies
 from surefoot.cluster.connection import connected
 from surefoot.cluster.parcel import Parcel
 from surefoot.errors import EnvError
@@ -67,6 +68,7 @@ def note_interruption(task):
             time.sleep(0.05)
         while not Path(os.environ["TMPDIR"], "begun").exists():
             time.sleep(0.05)
+        return os.getpid()
     finally:
         (task.folder / "saved").write_text(str(task.folder))
 
@@ -87,9 +89,10 @@ def a_private_ray():
             tiny_run(lambda: Walk(), ray="local", ray_actors=1, callback=inspect_and_interrupt, out="run")
         assert Path("run/latest.safetensors").exists()
 
-        tasks = [Task(lasts, Path(f"trial-{lasts}").absolute()) for lasts in (False, True)]
+        tasks = [Task(lasts, Path(f"trial-{number}").absolute()) for number, lasts in enumerate([False, True, False])]
         results = run_tasks(note_interruption, tasks, jobs=2, ray="local")
-        assert next(results) == (tasks[0], None)
+        (_, process), (third, its_process) = next(results), next(results)
+        assert (third, its_process) == (tasks[2], process) and psutil.pid_exists(process)
         results.close()
         assert all((task.folder / "saved").read_text() != str(task.folder) for task in tasks)
     assert not psutil.wait_procs(others(), timeout=20)[1]
@@ -117,7 +120,8 @@ def a_cluster_that_loses_a_node():
             Path("project", name).parent.mkdir(parents=True, exist_ok=True)
             Path("project", name).write_text(text)
 
-    Parcel.pack, places = pack_and_remove, []
+    places, alerts = [], []
+    Parcel.pack, copies.alert = pack_and_remove, alerts.append
     quick = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 200, "health_check_failure_threshold": 3}
     with sandbox.two_nodes(**quick) as (address, kill):
 
@@ -133,7 +137,7 @@ def a_cluster_that_loses_a_node():
         run = tiny_run("project/task.py:make", ray=address, steps=150, score_episodes=4, callback=follow)
         assert [[index for index, _ in each] for each in places] == [[0, 1, 2, 3]] * len(places)
         assert [len({node for _, node in each}) for each in (places[0], places[-1])] == [2, 1]
-        assert run.steps == 150 and run.score >= 9
+        assert run.steps == 150 and run.score >= 9 and len(alerts) == 1
 
         write_project()
         settings = TINY | {"steps": 200, "eval_episodes": 1, "score_episodes": 1, "checkpoint_seconds": 0}

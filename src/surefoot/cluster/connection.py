@@ -9,8 +9,11 @@ import socket
 import threading
 import time
 from collections.abc import Iterator
+from typing import Any
 from unittest import mock
 
+from surefoot.envs.channel import SharedMemory
+from surefoot.envs.workers import Worker
 from surefoot.errors import ConfigError, EnvError, require
 from surefoot.machine import usable_cores
 from surefoot.training.view import View
@@ -31,19 +34,14 @@ def connected(address: str) -> Iterator[None]:
             raise ConfigError("This program is connected to a Ray already. Use it with ray=auto, or shut it down.")
         yield
         return
-    handler = signal.getsignal(signal.SIGTERM)
-    _joined.append(address)
-    try:
-        if address == "local":
-            _start()
-        else:
-            _join(address)
-        if handler is not None and threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGTERM, handler)  # Ray has put in its own
+    with contextlib.ExitStack() as stack:
+        _joined.append(address)
+        stack.callback(_joined.pop)
+        target = stack.enter_context(_own_ray()) if address == "local" else address
+        stack.callback(ray.shutdown)
+        with keeping_private() if address == "local" else contextlib.nullcontext():
+            _join(target)
         yield
-    finally:
-        _joined.pop()
-        ray.shutdown(wait_for_processes=True)
 
 
 @contextlib.contextmanager
@@ -57,22 +55,39 @@ def keeping_private() -> Iterator[None]:
     with (
         mock.patch.dict(os.environ, variables),
         mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
+        # Under `uv run`, Ray would copy the working directory and install its packages anew.
+        mock.patch("ray._private.ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
         mock.patch("ray._private.services.start_api_server", return_value=(None, None)),
     ):
         yield
 
 
-def _start() -> None:
-    # Under `uv run`, Ray would copy the working directory and install its packages anew.
-    with keeping_private(), mock.patch("ray._private.ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV", False):
-        ray.init(
-            "local",
-            num_cpus=usable_cores(),
-            num_gpus=0,
-            resources={"TPU": 0},  # of a TPU that it finds, Ray asks Google's metadata address
-            include_dashboard=False,
-            logging_level=logging.ERROR,
-        )
+@contextlib.contextmanager
+def _own_ray() -> Iterator[str]:
+    """The address of a new Ray. It forks, so a worker without JAX starts it; and it ends with that worker."""
+    with contextlib.closing(SharedMemory()) as memory:
+        worker = Worker(memory, spin_seconds=0.0)
+        try:
+            worker.send((_start, ()))
+            yield worker.receive()
+        finally:
+            worker.stop(patience=0)
+
+
+def _start() -> str:
+    try:
+        with keeping_private():
+            started = _initialize(
+                "local",
+                num_cpus=usable_cores(),
+                num_gpus=0,
+                resources={"TPU": 0},  # of a TPU that it finds, Ray asks Google's metadata address
+                include_dashboard=False,
+                log_to_driver=False,
+            )
+    except Exception as error:
+        raise ConfigError(f"Ray did not start: {error}\nMend that, or leave out ray.") from error
+    return started.address_info["gcs_address"]
 
 
 def _join(address: str) -> None:
@@ -80,13 +95,23 @@ def _join(address: str) -> None:
         if address != "auto":  # Ray itself would keep trying for minutes
             host, _, port = address.rpartition(":")
             _knock(host.strip("[]"), int(port))
-        ray.init(address, logging_level=logging.ERROR)
+        _initialize(address)
     except (OSError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
         cause = f"{error} ({error.__cause__})" if error.__cause__ else error
         raise ConfigError(
             f"Cannot join the Ray cluster at {address}: {cause}\nCheck it with `ray status`, and run Surefoot on one of"
             " its nodes. To start a Ray on this machine, set ray=local."
         ) from error
+
+
+def _initialize(address: str, **options: Any) -> Any:
+    """`ray.init`, without the handler for SIGTERM that it puts in."""
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        return ray.init(address, logging_level=logging.ERROR, **options)
+    finally:
+        if handler is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)
 
 
 def cores_by_node() -> dict[str, float]:
