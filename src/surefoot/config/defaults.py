@@ -11,7 +11,7 @@ from surefoot.envs.probe import Facts
 from surefoot.errors import ConfigError
 
 BUDGETS = ("steps", "iterations", "minutes")
-NATIVE_BACKENDS = ("envpool", "ale")  # they only train: evaluation has Gymnasium copies of its own
+NATIVE_BACKENDS = ("envpool", "ale", "jax")  # they only train: evaluation has copies of its own
 STEPS_WITH_TARGET = 5_000_000
 STEPS_WITHOUT_TARGET = 1_000_000
 MAX_ROLLOUT_BYTES = 8 * 2**30

@@ -74,7 +74,7 @@ class Layer:
     def is_auto(self, name: str = "backend") -> bool:
         """Whether auto may have chosen a backend that not every run can use. Gymnasium suits them all."""
         backend, env = self.settings.get(name), str(self.settings.get("env"))
-        return self._is_of_run and (backend == "ale" or (backend == "envpool" and env in envpool.EQUIVALENT))
+        return self._is_of_run and (backend in ("ale", "jax") or (backend == "envpool" and env in envpool.EQUIVALENT))
 
     def cuts_episodes(self, name: str) -> bool:
         """Whether the layer was written for rollouts that end in the middle of episodes."""

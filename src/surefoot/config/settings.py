@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
 
 from surefoot.config.convolutions import canonical
+from surefoot.envs.jax_sources import Ready, is_jax_env
 from surefoot.errors import ConfigError, did_you_mean
 
 
@@ -78,9 +79,13 @@ class Config(BaseModel):
     tensorboard: bool = _setting("run", False, "Also write TensorBoard events into the run folder.")
     checkpoint_seconds: Weight = _setting("run", 30, "Seconds between checkpoints.")
     jit: bool = _setting("run", True, "Compile. Turn it off to use print and the debugger in your own functions.")
+    device: Literal["auto", "cpu", "gpu"] = _setting("run", "auto", "Where to learn; auto takes a GPU if it is faster.")
+    num_devices: Size | Literal["auto"] = _setting(
+        "run", "auto", "Local devices that share the work; auto is one, or every GPU if that is faster."
+    )
 
     num_envs: Size = _setting("stepping", 32, "Copies of the environment. If you set it, evaluation borrows them.")
-    backend: Literal["auto", "gymnasium", "envpool", "ale"] = _setting(
+    backend: Literal["auto", "gymnasium", "envpool", "ale", "jax"] = _setting(
         "stepping", "auto", "What steps the training copies."
     )
     workers: Count | Literal["auto"] = _setting("stepping", "auto", "Processes that step copies; 0 is in-process.")
@@ -223,6 +228,8 @@ class Config(BaseModel):
             return None
         if isinstance(value, str) and value.strip():
             return value.strip()
+        if info.field_name.endswith("env") and is_jax_env(value):
+            return Ready(value)
         if callable(value) or (info.field_name.endswith("env") and hasattr(value, "step")):
             return value
         raise ValueError("it must be a name, a reference such as module:name, or a callable")

@@ -71,6 +71,25 @@ def _plan(facts: Facts, size: int) -> tuple[list[tuple[str, tuple[int, ...], Any
     return plan, offset
 
 
+def fault_in(
+    facts: Facts, observation: Any, reward: np.ndarray, mask: Any, lengths: np.ndarray, indices: range | None = None
+) -> EnvError | None:
+    """The error for the first copy whose results would poison learning, if there is one."""
+    fault = facts.observations.fault(observation)
+    if not math.isfinite(reward.sum()):
+        row = int(np.argmin(np.isfinite(reward)))
+        fault = row, f"the reward is {reward[row]}"
+    if fault is None and mask is not None:
+        fault = facts.actions.mask_fault(mask)
+    if fault is None:
+        return None
+    row, problem = fault
+    return EnvError(
+        f"Environment copy {indices[row] if indices else row}, step {lengths[row]} of its episode: {problem}."
+        f" Fix the environment.{CHECK_HINT}"
+    )
+
+
 class Batch(abc.ABC):
     """Copies of one environment that advance together. Messages call them by their `indices`."""
 
@@ -95,19 +114,11 @@ class Batch(abc.ABC):
         buffers = self.buffers
         self.episode_steps += buffers.command == STEP
         self.episode_steps[buffers.command == RESET] = 0
-        fault = self.facts.observations.fault(buffers.observation)
-        if not math.isfinite(buffers.reward.sum()):
-            row = int(np.argmin(np.isfinite(buffers.reward)))
-            fault = row, f"the reward is {buffers.reward[row]}"
-        if fault is None and buffers.mask is not None:
+        if buffers.mask is not None:
             buffers.mask[buffers.terminated | buffers.truncated] = True  # nothing is chosen in a final state
-            fault = self.facts.actions.mask_fault(buffers.mask)
-        if fault is not None:
-            row, problem = fault
-            raise EnvError(
-                f"Environment copy {self.indices[row]}, step {self.episode_steps[row]} of its episode: {problem}."
-                f" Fix the environment.{CHECK_HINT}"
-            )
+        results = buffers.observation, buffers.reward, buffers.mask
+        if error := fault_in(self.facts, *results, self.episode_steps, self.indices):
+            raise error
         return ended
 
     def random_walk(self, seed: int) -> Iterator[None]:

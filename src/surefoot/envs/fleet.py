@@ -73,7 +73,7 @@ class Fleet:
             raise ConfigError("A vector environment steps itself. Leave out workers, step_timeout and restarts.")
         if source.is_instance or facts.vector_size is not None or self._copies == 1:
             return facts  # the inspected copy is the one that trains
-        if self._workers == "auto" and not self._pool and portable:
+        if self._workers == "auto" and not self._pool and portable and not facts.is_jax:
             self.cost = self._host.measure(facts)
         self.discard()
         return facts

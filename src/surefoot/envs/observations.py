@@ -130,15 +130,18 @@ class ObservationLayout:
             pieces.setdefault(name, []).append(part.astype(dtype, order="C").reshape(len(part), *shape[:-1], -1))
         return {name: np.concatenate(each, axis=1) if len(each) > 1 else each[0] for name, each in pieces.items()}
 
+    def usable(self, name: str, array: np.ndarray) -> np.ndarray:
+        """Which entries of one of the flat arrays are finite, or are categories of the space."""
+        if name == "categories":
+            return (array >= self.starts) & (array < self.starts + self.sizes)
+        return np.isfinite(array)
+
     def fault(self, flat: Observation) -> tuple[int, str] | None:
         """The first row that holds NaN, infinity or an unknown category, and what is wrong with it."""
         for name, array in flat.items():
-            if name == "categories":
-                good = (array >= self.starts) & (array < self.starts + self.sizes)
-            elif array.dtype.kind == "u":
+            if array.dtype.kind == "u" and name != "categories":
                 continue
-            else:
-                good = np.isfinite(array)
+            good = self.usable(name, array)
             if np.count_nonzero(good) < good.size:  # on few numbers, much quicker than all()
                 row, column = np.argwhere(~good)[0][:2]
                 address = next(

@@ -33,6 +33,7 @@ class Facts:
     vector_size: int | None = None  # the number of copies, for a ready vector environment
     has_lives: bool = False  # `info` counts them
     is_atari: bool = False
+    is_jax: bool = False  # it can be compiled, and no Gymnasium wrapper is in the way
 
     @cached_property
     def observations(self) -> ObservationLayout:
@@ -56,6 +57,8 @@ def read_mask(source: MaskSource, env: Any, observation: Any, info: Mapping[str,
 
 def inspect_env(env: Any) -> Facts:
     """Reset `env` once and report on it, refusing what cannot be trained on."""
+    if isinstance(known := vars(env).get("jax_facts"), Facts):  # tracing has found these, with nothing to compile
+        return known
     vector = isinstance(env, gym.vector.VectorEnv)
     names = [f"single_{role}_space" if vector else f"{role}_space" for role in ("observation", "action")]
     if missing := [name for name in names if getattr(env, name, None) is None]:

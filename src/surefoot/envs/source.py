@@ -12,6 +12,7 @@ from gymnasium.envs.registration import EnvSpec
 
 from surefoot import references
 from surefoot.envs import atari
+from surefoot.envs.jax_sources import GYMNAX, from_gymnax, is_jax_env
 from surefoot.envs.wrappers import OWN
 from surefoot.errors import ConfigError, EnvError, SurefootError, did_you_mean
 
@@ -49,6 +50,8 @@ class Source:
             if self.is_instance and kwargs:
                 raise ConfigError("env_kwargs cannot reach an environment that is already made. Pass a callable.")
             env = self.env if self.is_instance else self._factory(index)(**kwargs)
+            if is_jax_env(env):
+                env = self._from_jax(env)
             for wrapper in wrappers:
                 env = self._wrapped(env, wrapper)
         except SurefootError:
@@ -66,6 +69,14 @@ class Source:
             )
         return env
 
+    def _from_jax(self, made: Any) -> gym.Env:
+        """gymnax gives no thresholds, so its ports of Gymnasium's tasks take those of the originals."""
+        from surefoot.envs.jax_env import JaxEnv
+        from surefoot.envs.jax_gymnasium import JaxAsGymnasium
+
+        original = gym.registry.get(self.name.removeprefix(GYMNAX)) if self.name.startswith(GYMNAX) else None
+        return JaxAsGymnasium(JaxEnv(made, original.reward_threshold if original else None))
+
     def _wrapped(self, env: Any, wrapper: Any) -> Any:
         wrap, keywords = _wrapper(wrapper, isinstance(env, gym.vector.VectorEnv))
         try:
@@ -80,6 +91,8 @@ class Source:
 
     def _factory(self, index: int) -> Callable[..., Any]:
         target = self.env
+        if isinstance(target, str) and target.startswith(GYMNAX) and target.count(":") == 1:
+            return lambda **kwargs: from_gymnax(target.removeprefix(GYMNAX), **kwargs)
         if isinstance(target, str):
             home, _, name = target.rpartition(":")
             module = references.import_home(home) if home else None

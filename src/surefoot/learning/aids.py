@@ -1,8 +1,7 @@
 """Aids to early learning. Each bends the objective a little, so they fade, and a long run learns the true task."""
 
 import math
-
-import numpy as np
+from typing import Any
 
 from surefoot.policy.statistics import Moments
 
@@ -12,9 +11,9 @@ def aid_strength(steps: int, aid_steps: int | None) -> float:
     return 1.0 if aid_steps is None or steps <= aid_steps else (aid_steps / steps) ** 2
 
 
-def floor_rewards(rewards: np.ndarray, seen: Moments, deviations: float) -> np.ndarray:
+def floor_rewards(rewards: Any, seen: Moments, deviations: Any) -> Any:
     """Raise rewards to `deviations` below their mean, so that a rare, huge penalty does not teach standing still."""
-    return np.maximum(rewards, seen.mean - deviations * seen.deviation)
+    return rewards.__array_namespace__().maximum(rewards, seen.mean - deviations * seen.deviation)
 
 
 def least_log_std(noise_floor: float, steps: int, aid_steps: int | None) -> float:

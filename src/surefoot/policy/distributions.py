@@ -1,6 +1,7 @@
 """The distribution of an action: independent Gaussians for its continuous part, categoricals for its choices."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -16,6 +17,15 @@ _LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 def log_tanh_slope(x: Any) -> jax.Array:
     """log(1 − tanh²x), in a form that stays finite where tanh saturates."""
     return 2 * (math.log(2) - x - jax.nn.softplus(-2 * x))
+
+
+def _along_rows(follow: Callable[[Any, Any], Any], rows: Any) -> Any:
+    """Replace each row after the first by `follow` of the one before it and itself."""
+    if isinstance(rows, np.ndarray):
+        for row in range(1, len(rows)):
+            rows[row] = follow(rows[row - 1], rows[row])
+        return rows
+    return jnp.concatenate([rows[:1], jax.lax.scan(lambda *pair: (follow(*pair),) * 2, rows[0], rows[1:])[1]])
 
 
 class Distribution(NamedTuple):
@@ -55,23 +65,24 @@ class ActionHead:
             return logits.reshape(*logits.shape[:-1], len(self.sizes), max(self.sizes, default=1))
         return xp.where(self._slots[1], logits[..., self._slots[0]], _FORBIDDEN)
 
-    def noise(
-        self, rng: np.random.Generator, shape: tuple[int, ...], log_std: Any, persistence: float = 0.0
-    ) -> np.ndarray:
+    def noise(self, rng: Any, shape: tuple[int, ...], log_std: Any, persistence: Any = 0.0) -> Any:
         """Noise that turns `mode` into a sample when added to the outputs: Gaussian for means, Gumbel for logits.
 
         `persistence` is its correlation along the first axis. Each row on its own has the same distribution whatever
         that is: the Gaussian part drifts as an AR(1) process, and the Gumbel part is kept with that probability.
+        `rng` is a NumPy generator, or its stand-in inside a compiled program.
         """
         gaussian, gumbel = rng.standard_normal((*shape, len(self.squashed))), rng.gumbel(size=(*shape, sum(self.sizes)))
-        if persistence and self.squashed:
-            for row in range(1, shape[0]):
-                gaussian[row] = persistence * gaussian[row - 1] + math.sqrt(1 - persistence**2) * gaussian[row]
-        if persistence and self.sizes:
-            rows = np.indices((*shape, 1))[0]
-            drawn_at = np.maximum.accumulate(np.where(rng.random(rows.shape) < persistence, 0, rows), axis=0)
-            gumbel = np.take_along_axis(gumbel, drawn_at, axis=0)
-        return np.concatenate([gaussian * np.exp(log_std), gumbel], axis=-1, dtype=np.float32)
+        xp = gaussian.__array_namespace__()
+        persists = xp is not np or persistence  # inside a program it has no value yet
+        if persists and self.squashed:
+            renewal = xp.sqrt(1 - persistence**2)
+            gaussian = _along_rows(lambda before, fresh: persistence * before + renewal * fresh, gaussian)
+        if persists and self.sizes:
+            rows = xp.indices((*shape, 1))[0]
+            drawn_at = xp.maximum.accumulate(xp.where(rng.random(rows.shape) < persistence, 0, rows), axis=0)
+            gumbel = xp.take_along_axis(gumbel, drawn_at, axis=0)
+        return xp.concatenate([gaussian * xp.exp(log_std), gumbel], axis=-1, dtype=np.float32)
 
     def mode(self, outputs: Any, mask: Any = None) -> tuple[Any, Any]:
         """The likeliest action, as its unsquashed continuous numbers and its choices."""

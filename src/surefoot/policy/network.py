@@ -71,7 +71,7 @@ class Network:
         narrow = {"numbers": "float32", "categories": "int32"}
         precision = config.precision
         if precision == "auto":
-            precision = "float32" if jax.default_backend() == "cpu" else "bfloat16"
+            precision = "float32" if "cpu" in (config.device, jax.default_backend()) else "bfloat16"
         return cls(
             arrays=tuple(
                 (name, (*shape[:-1], shape[-1] * history), narrow.get(name, dtype.name))

@@ -4,6 +4,7 @@ Frames reach the network as bytes, so the statistics lie among its weights. No g
 """
 
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -58,19 +59,24 @@ def in_own_pass(function: Callable[[Any], jax.Array], images: Any) -> jax.Array:
     return jax.lax.cond(images[0, 0, 0, 0] > 0, function, function, images)
 
 
-def are_unseen(weights: Weights) -> bool:
+def are_unseen(weights: Weights) -> Any:
     """Whether there are statistics that have not seen a frame yet."""
-    return any(name.endswith(".pixels.samples") and not weight.any() for name, weight in weights.items())
+    unseen = [~weight.any() for name, weight in weights.items() if name.endswith(".pixels.samples")]
+    return functools.reduce(operator.or_, unseen, False)
 
 
-def observe(weights: Weights, observation: Observation, valid: np.ndarray) -> Weights:
+def observe(weights: Weights, observation: Observation, valid: Any, when: Any = True) -> Weights:
     """The weights with statistics that have also seen a few frames, spread evenly over the `valid` ones."""
-    moved, places = dict(weights), np.argwhere(valid)
     prefixes = [name.removesuffix("samples") for name in weights if name.endswith(".pixels.samples")]
-    for prefix in prefixes if len(places) else ():
-        chosen = places[np.linspace(0, len(places) - 1, _FRAMES).round().astype(int)]
-        frames = observation[prefix.split(".")[1]][*chosen.T].astype(np.float32)
+    moved, xp = dict(weights), valid.__array_namespace__()
+    if not prefixes or (xp is np and not (when and valid.any())):
+        return moved
+    ranks = xp.linspace(0, valid.sum() - 1, _FRAMES).round().astype(int)
+    chosen = xp.unravel_index(xp.searchsorted(valid.cumsum(), ranks + 1), valid.shape)
+    for prefix in prefixes:
+        frames = observation[prefix.split(".")[1]][chosen].astype(np.float32)
         before = Moments(*(weights[prefix + field] for field in Moments._fields))
         after = before.merge(Moments(np.float32(_FRAMES), frames.mean(axis=0), frames.var(axis=0)))
-        moved |= {prefix + field: value for field, value in after._asdict().items()}
+        for field, value in after._asdict().items():
+            moved[prefix + field] = xp.where(when, value, weights[prefix + field])
     return moved

@@ -29,14 +29,15 @@ class Normalizer:
     def __init__(self, moments: Moments | None) -> None:
         self._mean = None if moments is None else moments.mean
         if moments is not None:
-            self._scale = 1 / np.where(moments.deviation > _LEAST_DEVIATION, moments.deviation, 1)
+            self._xp = xp = moments.mean.__array_namespace__()
+            self._scale = 1 / xp.where(moments.deviation > _LEAST_DEVIATION, moments.deviation, 1)
 
     def __call__(self, observation: Observation) -> Observation:
         inputs = dict(observation)
         if (numbers := inputs.get("numbers")) is not None:
             if self._mean is not None:
                 numbers = (numbers - self._mean) * self._scale
-                numbers = np.minimum(np.maximum(numbers, -OBSERVATION_CLIP), OBSERVATION_CLIP)
+                numbers = self._xp.minimum(self._xp.maximum(numbers, -OBSERVATION_CLIP), OBSERVATION_CLIP)
             inputs["numbers"] = numbers.astype(np.float32)
         if "categories" in inputs:
             inputs["categories"] = inputs["categories"].astype(np.int32)
@@ -49,7 +50,7 @@ def real_values(outputs: Any, moments: Moments | None) -> Any:
 
 
 @functools.cache
-def _compiled(network: Network, role: str) -> Any:
+def compiled_step(network: Network, role: str) -> Any:
     """One step of the network for one role. With memory every tower runs, so that each keeps up with the episode."""
 
     @jax.jit
@@ -75,7 +76,7 @@ class Player:
         self.network = network
         self.observation: Observation = {}  # the latest `history` of each copy, oldest first along the last axis
         self.memory = self._next_memory = network.empty_memory(size)  # as it was before `observation`
-        self._act = _compiled(network, "actor")
+        self._act = compiled_step(network, "actor")
 
     def use(self, policy: Policy) -> None:
         """Act by `policy` from now on."""
@@ -111,7 +112,17 @@ class Player:
 
     def value(self) -> np.ndarray:
         """The critic's estimate for each copy, in reward units."""
-        outputs, _ = _compiled(self.network, "critic")(
+        outputs, _ = compiled_step(self.network, "critic")(
             self._policy.weights, self._normalize(self.observation), self.memory
         )
         return real_values(np.asarray(outputs), self._policy.values)
+
+
+def remember(
+    network: Network, stacks: Observation, memory: Any, next_memory: Any, new: Observation, stepped: Any, started: Any
+) -> tuple[Observation, dict[str, Any]]:
+    """`Player.observe` as a pure function, from the history and memory before it to those after it."""
+    player = Player(network, len(stepped))
+    player.observation, player.memory, player._next_memory = stacks, memory, next_memory
+    player.observe(new, stepped, started)
+    return player.observation, player.memory

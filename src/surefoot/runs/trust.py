@@ -14,6 +14,7 @@ from surefoot import references
 from surefoot.config.files import placeholders
 from surefoot.config.relevance import ADVANTAGE_READS, OBJECTIVE_READS
 from surefoot.config.settings import Config
+from surefoot.envs.jax_sources import GYMNAX
 from surefoot.envs.source import split_wrapper
 from surefoot.envs.wrappers import OWN
 from surefoot.errors import UntrustedError, command_line
@@ -44,7 +45,7 @@ def _foreign(name: str, value: Any) -> list[str]:
         return placeholders(value)
     if value is None or value in {"objective": OBJECTIVE_READS, "advantage": ADVANTAGE_READS}.get(name, ()):
         return []
-    is_id = name.endswith("env") and ":" not in value and not references.is_placeholder(value)
+    is_id = name.endswith("env") and ":" not in value.removeprefix(GYMNAX) and not references.is_placeholder(value)
     return [] if is_id and not value.startswith(_IMPORTING_IDS) else [value]
 
 

@@ -1,5 +1,6 @@
 """Collecting rollouts."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -26,13 +27,27 @@ class Episode(NamedTuple):
     info: dict[str, float]
 
 
+def rows_in_use(config: Config, steps: int) -> int:
+    """How long the rollout after so many steps is."""
+    grown = max(steps / config.rollout_growth, 0.25) if config.rollout_growth and not config.whole_episodes else 1
+    return math.ceil(min(grown, 1) * config.rollout_steps)
+
+
+def noise_persistence(config: Config, steps: int) -> float:
+    """The setting of that name, as it has faded after so many steps."""
+    return config.noise_persistence * aid_strength(steps, config.aid_steps)
+
+
+def at_bounds(network: Network, facts: Facts, continuous: np.ndarray) -> np.ndarray:
+    """Which of the continuous actions that have bounds are at one."""
+    return np.abs(network.head.squash(continuous)[..., np.array(facts.actions.bounded, bool)]) > 0.99
+
+
 def saturation(rollout: Rollout, facts: Facts, network: Network) -> dict[str, float]:
     """As a metric, the share of bounded continuous actions that were at a bound; nothing if there are none."""
-    bounded = np.array(facts.actions.bounded, bool)
-    if not bounded.any() or not rollout.valid.any():
+    if not any(facts.actions.bounded) or not rollout.valid.any():
         return {}
-    actions = network.head.squash(rollout.continuous[rollout.valid])[:, bounded]
-    return {"saturation": float((np.abs(actions) > 0.99).mean())}
+    return {"saturation": float(at_bounds(network, facts, rollout.continuous[rollout.valid]).mean())}
 
 
 class Collector:
@@ -70,17 +85,17 @@ class Collector:
 
         rollout, episodes = self._empty_rollout(), []
         rng = generator(config.seed, Stream.ACTIONS, iteration)
-        persistence = config.noise_persistence * aid_strength(steps, config.aid_steps)
+        persistence = noise_persistence(config, steps)
         noise = head.noise(rng, (length, self._copies), policy.weights.get(LOG_STD, 0.0), persistence)[:, self._own]
         lost_life = np.zeros_like(rollout.terminated)
         after_end = IDLE if config.whole_episodes else RESET
-        grown = max(steps / config.rollout_growth, 0.25) if config.rollout_growth and not config.whole_episodes else 1
+        rows = rows_in_use(config, steps)
         for row in range(length):
             self._record_observation(rollout, row)
             commands = np.where(self._needs_reset, after_end, STEP)
             if steps + len(commands) > limit:
                 commands[np.flatnonzero(commands == STEP)[int(limit - steps) :]] = IDLE
-            if row >= grown * length or not commands.any():
+            if row >= rows or not commands.any():
                 break
             if buffers.mask is not None:
                 rollout.mask[row] = buffers.mask

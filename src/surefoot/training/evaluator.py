@@ -18,8 +18,9 @@ from surefoot.training.episodes import Played, play
 
 if TYPE_CHECKING:
     from surefoot.cluster.copies import RemoteCopies
+    from surefoot.training.compiled.arena import Arena
 
-Stage: TypeAlias = "Batch | RemoteCopies"  # where episodes are played
+Stage: TypeAlias = "Batch | RemoteCopies | Arena"  # where episodes are played
 
 _RECENT_EPISODES = 32
 _PATIENCE = 12  # steps of training for each step that a look costs

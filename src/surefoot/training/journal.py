@@ -110,7 +110,7 @@ class Journal:
         if self._config.eval_every == 0:  # the latest is then the best, and an older one must not hide it
             self.writer.remove(checkpoints.BEST)
 
-    def finish(self, returns: np.ndarray, stopped_by: str, threshold: float | None) -> dict[str, Any]:
+    def finish(self, returns: np.ndarray, stopped_by: str, threshold: float | None, device: str) -> dict[str, Any]:
         """Write the summary, given the returns of the best policy on fresh episodes."""
         if self._config.eval_every == 0:
             self._write(checkpoints.BEST, {"policy": self.state.policy}, {"steps": self.state.steps})
@@ -129,6 +129,7 @@ class Journal:
             "threshold": threshold,
             "solved": reached,
             "best_steps": self._best_notes.get("steps", self.state.steps),
+            "device": device,
         }
         self.writer.finish(summary)
         return summary

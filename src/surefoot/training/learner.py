@@ -1,4 +1,4 @@
-"""One iteration's learning: estimate advantages, update the actor and the critic, and move the statistics on."""
+"""Learning from one iteration to the next: the numbers in force for each, and the state that follows it."""
 
 import math
 from collections.abc import Callable
@@ -14,17 +14,17 @@ from surefoot.config.settings import Config
 from surefoot.errors import DivergedError
 from surefoot.learning import objectives, optimizers
 from surefoot.learning.advantages import ADVANTAGES
-from surefoot.learning.aids import aid_strength, floor_rewards, least_log_std
-from surefoot.learning.descent import Descent, Numbers, descend, minibatches
-from surefoot.learning.samples import Estimator, Rollout, Samples, estimate, with_replay
+from surefoot.learning.aids import aid_strength, least_log_std
+from surefoot.learning.descent import Descent, Numbers, minibatches
+from surefoot.learning.samples import Estimator, Rollout
 from surefoot.learning.schedules import adapt_rate, schedule
-from surefoot.learning.trust_region import trust_region_step
-from surefoot.policy import pixels
 from surefoot.policy.layers import Weights
 from surefoot.policy.network import LOG_STD, Network
-from surefoot.policy.player import Normalizer, Policy
+from surefoot.policy.player import Policy
 from surefoot.policy.statistics import Moments
 from surefoot.seeds import Stream, generator
+from surefoot.training.improvement import Dials, Learned, Method, Update, improve, owned
+from surefoot.training.placement import Placement
 from surefoot.training.replay import Replay
 from surefoot.training.state import Metrics, State
 
@@ -37,12 +37,12 @@ _PLAIN_NUMBERS = (
 class Learner:
     """Turns a state and a rollout into the next state."""
 
-    def __init__(self, config: Config, network: Network) -> None:
+    def __init__(self, config: Config, network: Network, placement: Placement | None = None) -> None:
         self.config, self.network = config, network
         advantage = references.load_callable(config.advantage, ADVANTAGES, "advantage")
         length = config.sequence_length if network.memory_size else 1
         self.estimator = Estimator(network, advantage, config.standardize, length)
-        self._replay = Replay(config.critic_replay) if config.critic_replay and can_replay(config) else None
+        self._replay = Replay(config.critic_replay)
         self._trust_region = config.algorithm == "trpo"
         name = "importance_weighted" if self._trust_region else config.objective
         objective = references.load_callable(name, objectives.OBJECTIVES, "objective")
@@ -59,6 +59,17 @@ class Learner:
             )
             for roles in ([network.roles] if joint else [(role,) for role in network.roles])
         }
+        updates = tuple(
+            Update(
+                plan,
+                epochs=(role == "critic" and config.critic_epochs) or config.epochs,
+                sequences=max((config.minibatch_size or math.inf) / length, 1),
+                replays=role == "critic" and config.critic_replay > 0 and can_replay(config),
+                trust_region=role == "actor" and self._trust_region,
+            )
+            for role, plan in self.plans.items()
+        )
+        self.method = Method(self.estimator, updates, placement or Placement())
 
     def initial_state(self) -> State:
         config, network = self.config, self.network
@@ -70,55 +81,44 @@ class Learner:
             Moments.empty(dtype=np.float32) if config.normalize_values and network.critic else None,
         )
         states = {
-            role: optimizers.initial_state(config.optimizer, _owned(plan, weights)) for role, plan in self.plans.items()
+            role: optimizers.initial_state(config.optimizer, owned(plan, weights)) for role, plan in self.plans.items()
         }
         return State(policy, weights, states, Moments.empty(), 0, 0, 0.0, config.kl_coefficient, 1.0)
 
     def learn(self, state: State, rollout: Rollout, steps: int) -> tuple[State, Metrics]:
-        """Learn from `rollout`, which took `steps` steps of the environments.
+        """Learn from `rollout`, which took `steps` steps of the environments."""
+        dials, means = self.dials(state), _OnHost(self.config, self.method, self._replay, state.iterations)
+        result = improve(self.method, Learned.of(state), rollout, dials, means) if rollout.valid.any() else None
+        return self.conclude(state, result, steps, dials)
 
-        One that holds only resets or broken episodes teaches nothing and has no metrics, but counts toward the budget.
+    def dials(self, state: State) -> Dials:
+        """The numbers for the iteration after `state`."""
+        config = self.config
+        norms = {
+            role: np.float32((role == "critic" and config.critic_max_grad_norm) or config.max_grad_norm or math.inf)
+            for role in self.plans
+        }
+        deviations = config.reward_floor and config.reward_floor / aid_strength(state.steps, config.aid_steps)
+        return Dials(self._numbers(state), norms, config.reward_clip, deviations, state.steps >= config.critic_warmup)
+
+    def conclude(
+        self, state: State, result: tuple[Learned, Metrics] | None, steps: int, dials: Dials
+    ) -> tuple[State, Metrics]:
+        """The next state, from what `improve` made of a rollout of `steps` steps.
+
+        One that holds only resets or broken episodes has no result and no metrics, but counts toward the budget.
         """
         config = self.config
         counts_iterations = config.iterations is not None and config.steps is None
         advance = config.num_envs * config.rollout_steps if counts_iterations else steps
-        learned, metrics = self._learn(state, rollout) if rollout.valid.any() else (state, {})
+        learned, metrics = (state, {}) if result is None else self._adopt(state, *result, dials.numbers)
         progress = state.progress + advance / config.schedule_steps
         return learned._replace(iterations=state.iterations + 1, steps=state.steps + steps, progress=progress), metrics
 
-    def _learn(self, state: State, rollout: Rollout) -> tuple[State, Metrics]:
-        config, numbers = self.config, self._numbers(state)
-        observations = _with_observations(state.policy.observations, rollout)
-        new_rewards = Moments.of(rollout.reward, rollout.valid)
-        if config.reward_clip:
-            rollout = rollout._replace(reward=np.clip(rollout.reward, -config.reward_clip, config.reward_clip))
-        rewards = state.rewards.merge(Moments.of(rollout.reward, rollout.valid) if config.reward_clip else new_rewards)
-        # Before the first rollout there are no statistics to hold fixed.
-        acted_by = state.policy.observations
-        normalize = Normalizer(acted_by if acted_by is not None and acted_by.samples else observations)
-        if pixels.are_unseen(state.weights):
-            state = state._replace(weights=pixels.observe(state.weights, rollout.observation, rollout.valid))
-        if config.reward_floor:
-            deviations = config.reward_floor / aid_strength(state.steps, config.aid_steps)
-            rollout = rollout._replace(reward=floor_rewards(rollout.reward, rewards, deviations))
-        rollout = rollout._replace(reward=rollout.reward.astype(np.float32))
-        fresh = rollout._replace(observation=normalize(rollout.observation))
-        samples, values, metrics = estimate(self.estimator, state.weights, state.policy.values, fresh, numbers)
-
-        def samples_for(role: str, rng: np.random.Generator) -> Samples:
-            if role == "actor" or self._replay is None:
-                return samples
-            earlier = self._replay.exchange(rollout, rng)
-            earlier = earlier._replace(observation=normalize(earlier.observation))
-            return with_replay(self.estimator, state.weights, values, samples, earlier, numbers)
-
-        weights, states, terms = self._update(state, samples_for, numbers)
-        weights, values, metrics = jax.tree.map(np.asarray, (weights, values, metrics | terms))
-        if state.steps >= config.critic_warmup:
-            weights = pixels.observe(weights, rollout.observation, rollout.valid)
+    def _adopt(self, state: State, learned: Learned, metrics: Metrics, numbers: Numbers) -> tuple[State, Metrics]:
+        config, (weights, states, observations, values, rewards) = self.config, learned
         _require_finite(weights, {"observations": observations, "rewards": rewards, "values": values}, state)
         metrics = self._complete({name: value.item() for name, value in metrics.items()}, weights, numbers)
-        metrics |= {"reward": float(new_rewards.mean), "reward_std": float(new_rewards.deviation)}
         kl = metrics["kl"]
         return state._replace(
             policy=Policy(self._average(state, weights), observations, values),
@@ -128,45 +128,6 @@ class Learner:
             kl_coefficient=objectives.adapt_kl_coefficient(state.kl_coefficient, kl, config.penalty_kl),
             rate_factor=adapt_rate(state.rate_factor, kl, config.adaptive_kl) if config.adaptive_kl else 1.0,
         ), metrics
-
-    def _update(
-        self, state: State, samples_for: Callable[[str, np.random.Generator], Samples], numbers: Numbers
-    ) -> tuple[Weights, dict[str, Any], Metrics]:
-        """Run each plan. An actor and a critic that share nothing run at the same time, on two cores."""
-        config, weights, states, metrics = self.config, dict(state.weights), dict(state.optimizers), {}
-        rngs = dict(
-            zip(self.plans, generator(config.seed, Stream.MINIBATCHES, state.iterations).spawn(2), strict=False)
-        )
-
-        def run(role: str) -> None:
-            plan, is_critic = self.plans[role], role == "critic"
-            samples = samples_for(role, rngs[role])
-            if self._trust_region and not is_critic:
-                moved, terms = trust_region_step(plan, _owned(plan, weights), samples, numbers)
-            else:
-                epochs = (is_critic and config.critic_epochs) or config.epochs
-                norm = (is_critic and config.critic_max_grad_norm) or config.max_grad_norm or math.inf
-                valid: Any = np.asarray(samples.valid).any(axis=0)
-                size = max((config.minibatch_size or math.inf) / self.estimator.sequence_length, 1)
-                order, count = (
-                    (None, epochs) if size >= len(valid) else minibatches(rngs[role], valid, int(size), epochs)
-                )
-                own = numbers | {"max_grad_norm": np.float32(norm)}
-                moved, states[role], terms = descend(
-                    plan, _owned(plan, weights), states[role], samples, order, np.int32(count), own
-                )
-            weights.update(jax.block_until_ready(moved))
-            metrics.update(terms)
-
-        if len(self.plans) == 2 and not self.network.shared and config.jit:
-            with ThreadPoolExecutor(1) as thread:
-                critic = thread.submit(run, "critic")
-                run("actor")
-                critic.result()
-        else:
-            for role in self.plans:
-                run(role)
-        return weights, states, metrics
 
     def _numbers(self, state: State) -> Numbers:
         config = self.config
@@ -216,18 +177,35 @@ class Learner:
         return metrics
 
 
-def _owned(plan: Descent, weights: Weights) -> Weights:
-    owners = tuple(f"{owner}." for owner in (*plan.roles, "shared"))
-    return {name: weight for name, weight in list(weights.items()) if name.startswith(owners)}
+class _OnHost:
+    """The `Means` of one iteration outside a compiled program."""
 
+    def __init__(self, config: Config, method: Method, replay: Replay, iteration: int) -> None:
+        streams = generator(config.seed, Stream.MINIBATCHES, iteration).spawn(2)
+        self._rngs, self._replay = dict(zip(("actor", "critic"), streams, strict=True)), replay
+        # Two threads that each start a program on the same several devices could wait for each other for ever.
+        self._side_by_side = config.jit and not method.estimator.network.shared and len(method.placement.devices) < 2
 
-def _with_observations(moments: Moments | None, rollout: Rollout) -> Moments | None:
-    if moments is None:
-        return None
-    numbers = rollout.observation["numbers"][:-1][rollout.valid]
-    return moments.merge(
-        Moments(np.float64(len(numbers)), numbers.mean(axis=0, dtype=float), numbers.var(axis=0, dtype=float))
-    )
+    def minibatches(self, role: str, valid: Any, size: int, epochs: int) -> tuple[Any, Any]:
+        order, count = minibatches(self._rngs[role], np.asarray(valid).any(axis=0), size, epochs)
+        return order, np.int32(count)
+
+    def exchange(self, rollout: Rollout) -> Rollout:
+        return self._replay.exchange(rollout, self._rngs["critic"])
+
+    def run(self, function: Callable[[Update], None], updates: tuple[Update, ...]) -> None:
+        """An actor and a critic that share nothing run at the same time, on two cores."""
+        if len(updates) == 2 and self._side_by_side:
+            with ThreadPoolExecutor(1) as thread:
+                critic = thread.submit(function, updates[1])
+                function(updates[0])
+                critic.result()
+        else:
+            for update in updates:
+                function(update)
+
+    def fetch(self, tree: Any) -> Any:
+        return jax.tree.map(np.asarray, tree)
 
 
 def _require_finite(weights: Weights, statistics: dict[str, Moments | None], state: State) -> None:

@@ -12,6 +12,7 @@ from surefoot.config.settings import Config
 from surefoot.envs.batch import Batch
 from surefoot.training.budget import share_spent
 from surefoot.training.collect import Collector, Episode
+from surefoot.training.compiled.trainer import CompiledTrainer
 from surefoot.training.evaluator import Evaluator, Record
 from surefoot.training.interrupts import Interrupts
 from surefoot.training.journal import Journal
@@ -29,7 +30,7 @@ class Iteration:
     """What a callback gets after each iteration. `metrics` is the row of metrics.jsonl."""
 
     metrics: Metrics
-    _batch: "Batch | RemoteCopies"
+    _batch: "Batch | RemoteCopies | CompiledTrainer"
     stopped: bool = False
 
     def stop(self) -> None:
@@ -49,7 +50,7 @@ class Loop:
     """The parts of a run, and the order in which they work."""
 
     config: Config
-    collector: "Collector | RemoteCollector"
+    collector: "Collector | RemoteCollector | CompiledTrainer"
     learner: Learner
     evaluator: Evaluator
     journal: Journal
@@ -59,32 +60,27 @@ class Loop:
 
     def run(self) -> str:
         """Train until something stops the run, and say what did."""
-        config, journal = self.config, self.journal
+        config, journal, collector = self.config, self.journal, self.collector
         if (former_best := journal.best_to_judge_again) is not None:
             self._evaluate(former_best, journal.record, {})
         stopped_by = reason_to_stop(config, journal)
         while stopped_by is None:
-            state, started = journal.state, time.monotonic()
-            rollout, episodes, steps = self.collector.collect(
-                state.behavior, state.iterations, state.steps, config.steps or math.inf
-            )
-            collected = time.monotonic()
-            state, metrics = self.learner.learn(state, rollout, steps - state.steps)
-            learned = time.monotonic()
+            started = time.monotonic()
+            state, metrics, episodes, collecting = self._iterate(journal.state)
+            steps, learned = state.steps, time.monotonic()
 
             record = journal.record.with_episodes([e.total for e in episodes], [e.length for e in episodes])
             row = {"iteration": state.iterations, "steps": steps, **_episode_metrics(episodes), **metrics}
-            row |= self.collector.saturation(rollout)
             last = share_spent(config, state.steps, state.iterations, journal.seconds) == 1 and config.eval_every != 0
             if last or self.evaluator.is_due(record, steps):
                 record, row = self._evaluate(state, record, row)
-            row |= {"collect_seconds": collected - started, "update_seconds": learned - collected}
+            row |= {"collect_seconds": collecting, "update_seconds": learned - started - collecting}
             row |= {"eval_seconds": time.monotonic() - learned, "seconds": journal.seconds}
             with self.interrupts.held():
                 journal.commit(state, record, row, episodes)
                 journal.save(ahead=learned - started)
             self.view.show(row, record.recent)
-            iteration = Iteration(row, self.collector.batch)
+            iteration = Iteration(row, collector if isinstance(collector, CompiledTrainer) else collector.batch)
             if self.callback:
                 self.callback(iteration)
             stopped_by = reason_to_stop(config, journal) or ("callback" if iteration.stopped else None)
@@ -92,9 +88,19 @@ class Loop:
             journal.record, _ = self._evaluate(journal.state, journal.record, {})
         return stopped_by
 
+    def _iterate(self, state: State) -> tuple[State, Metrics, list[Episode], float]:
+        """Collect a rollout and learn from it. The seconds spent collecting are 0 where one program does both."""
+        if isinstance(self.collector, CompiledTrainer):
+            return *self.collector.iterate(state), 0.0
+        started, limit = time.monotonic(), self.config.steps or math.inf
+        rollout, episodes, steps = self.collector.collect(state.behavior, state.iterations, state.steps, limit)
+        collecting = time.monotonic() - started
+        state, metrics = self.learner.learn(state, rollout, steps - state.steps)
+        return state, metrics | self.collector.saturation(rollout), episodes, collecting
+
     def _evaluate(self, state: State, record: Record, row: Metrics) -> tuple[Record, Metrics]:
         record, evaluation = self.evaluator.evaluate(record, state.policy, state.steps)
-        if self.config.eval_num_envs == 0:
+        if self.config.eval_num_envs == 0 and not isinstance(self.collector, CompiledTrainer):
             self.collector.abandon(np.flatnonzero(self.evaluator.touched))
         with self.interrupts.held():
             self.journal.offer(state, evaluation)

@@ -25,6 +25,9 @@ from surefoot.runs.folder import Run, RunWriter
 from surefoot.runs.trust import Unnamed
 from surefoot.seeds import Stream, draw_seeds, generator
 from surefoot.training.collect import Collector
+from surefoot.training.compiled.arena import Arena
+from surefoot.training.compiled.trainer import CompiledTrainer
+from surefoot.training.devices import choose_devices
 from surefoot.training.evaluator import Evaluator
 from surefoot.training.interrupts import Interrupts
 from surefoot.training.journal import Journal
@@ -49,27 +52,34 @@ def run_session(
     config, facts, view = setup.config, setup.facts, setup.view
     prepare_jax()
     network = Network.create(config, facts)
-    learner = Learner(config, network)
+    devices = choose_devices(config, network)
+    view.say(f"Device: {devices}{f' ({devices.reason})' if devices.reason else ''}.")
+    learner = Learner(config, network, devices.placement)
     state = learner.initial_state() if start is None else starting_state(learner, start)
     journal = Journal(writer, config, facts, state, setup.started)
     if resumed:
         journal.restore(latest)
         _warn_of_idling(journal, setup)
     iterations = journal.state.iterations
-    training = setup.training or _envpool(config, facts, config.num_envs, Stream.ENVIRONMENTS, iterations)
-    rehearses = config.backend == "envpool" and config.target is not None and config.eval_env is None
-    rehearsal = _envpool(config, facts, 32, Stream.REHEARSAL, iterations) if rehearses else None
-    evaluator = Evaluator(config, network, setup.evaluation or training, rehearsal)
     collector: Any
-    if isinstance(training, Batch):
-        collector = Collector(training, network, config, iterations)
+    if setup.jax_env is not None:
+        collector = CompiledTrainer(setup.jax_env, learner)
+        journal.state = collector.with_copies(journal.state, latest)
+        evaluator = Evaluator(config, network, setup.evaluation or Arena(collector.program.game, config.eval_num_envs))
     else:
-        from surefoot.cluster.collect import RemoteCollector
+        training = setup.training or _envpool(config, facts, config.num_envs, Stream.ENVIRONMENTS, iterations)
+        rehearses = config.backend == "envpool" and config.target is not None and config.eval_env is None
+        rehearsal = _envpool(config, facts, 32, Stream.REHEARSAL, iterations) if rehearses else None
+        evaluator = Evaluator(config, network, setup.evaluation or training, rehearsal)
+        if isinstance(training, Batch):
+            collector = Collector(training, network, config, iterations)
+        else:
+            from surefoot.cluster.collect import RemoteCollector
 
-        collector = RemoteCollector(training, network, config)
+            collector = RemoteCollector(training, network, config)
     threshold = facts.reward_threshold if config.target is None and config.eval_env is None else config.target
 
-    with Interrupts() as interrupts, jax.disable_jit(not config.jit):
+    with Interrupts() as interrupts, jax.disable_jit(not config.jit), jax.default_device(devices.default):
         try:
             with interrupts.held():
                 journal.begin()
@@ -92,7 +102,7 @@ def run_session(
             raise
     if evaluator.cut:
         view.say(f"{evaluator.cut} evaluation episodes were cut at eval_max_steps={config.eval_max_steps:,}.")
-    summary = journal.finish(returns, stopped_by, threshold)
+    summary = journal.finish(returns, stopped_by, threshold, str(devices))
     if imitation:
         writer.finish(summary | {"imitation": imitation})
     view.say(_verdict(summary, writer.shown_path))

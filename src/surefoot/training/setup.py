@@ -30,12 +30,13 @@ class Setup:
 
     config: Config
     facts: Facts
-    training: "Batch | RemoteCopies | None"  # None when EnvPool trains
+    training: "Batch | RemoteCopies | None"  # None when EnvPool or a compiled program trains
     evaluation: Batch | None  # None when evaluation borrows the training copies
     stepping: str  # where the copies run, and why
     view: View
     callback: Callable[[Any], object] | None
     started: float
+    jax_env: Any = None  # the JaxEnv, where one program steps it and learns
 
     def announce(self, folder: object, steps: int = 0) -> None:
         """Say what is about to happen."""
@@ -63,6 +64,9 @@ def prepare(request: Request, view: View, callback: Callable[[Any], object] | No
     with contextlib.ExitStack() as stack:
         fleet = stack.enter_context(Fleet(source, asked.num_envs, asked.workers, asked.step_timeout, asked.restarts))
         facts = fleet.facts
+        if facts.is_jax or asked.backend == "jax":
+            backend, obstacle = _choose_for_jax(asked, facts)
+            native = backend == "jax"
         fixed_copies = facts.vector_size or (1 if source.is_instance else None)
         config = defaults.resolve(request.settings | {"backend": backend}, facts, fixed_copies)
         refuse_ignored(config, request.typed, bool(facts.actions.bounded))
@@ -81,24 +85,27 @@ def prepare(request: Request, view: View, callback: Callable[[Any], object] | No
         if config.eval_env is not None:
             evaluation = fleet.open_other(Source(config.eval_env), indices)
             require_same_spaces(facts, evaluation.facts, "eval_env")
-        elif indices and (config.eval_every != 0 or config.score_episodes != 0):
+        elif indices and backend != "jax" and (config.eval_every != 0 or config.score_episodes != 0):
             evaluation = fleet.open(indices)
         if backend == "ale":
             training = ale.AleBatch(source, facts, config.num_envs, min(usable_cores(), config.num_envs))
-        if native:
+        if backend == "jax":
+            stepping = "Stepping the JAX environment and learning in one compiled program."
+        elif native:
             stepping = f"Stepping {_NAMES[backend]}; evaluating on {fleet.describe()}."
         elif config.ray:
             stepping = f"Stepping {remote.describe()}{f'; evaluating on {fleet.describe()}' if evaluation else ''}."
         else:
             stepping = f"Stepping {fleet.describe()}.{f' {obstacle}.' if obstacle else ''}"
-        yield Setup(config, facts, training, evaluation, stepping, view, callback, started)
+        jax_env = source.make().jax_env if backend == "jax" else None
+        yield Setup(config, facts, training, evaluation, stepping, view, callback, started, jax_env)
 
 
 def _choose_backend(asked: Config, source: Source, has_callback: bool) -> tuple[str, str | None]:
     """What steps the training copies, and if a faster way was passed over, why."""
     if asked.ray and asked.backend not in ("auto", "gymnasium"):
         raise ConfigError(f"Ray's actors step Gymnasium's environments. Leave out backend={asked.backend}, or ray.")
-    if asked.backend == "gymnasium" or asked.ray:
+    if asked.backend in ("gymnasium", "jax") or asked.ray:  # only the environment can say whether jax fits
         return "gymnasium", None
     native = asked.backend if asked.backend != "auto" else "ale" if source.game else "envpool"
     obstacle = ale.obstacle(source) if native == "ale" else envpool.obstacle(source, asked.backend == "envpool")
@@ -116,6 +123,24 @@ def _choose_backend(asked: Config, source: Source, has_callback: bool) -> tuple[
     if obstacle := obstacle or next(reasons, None):
         return "gymnasium", obstacle if native == "ale" or source.name in envpool.EQUIVALENT else None
     return native, None
+
+
+def _choose_for_jax(asked: Config, facts: Facts) -> tuple[str, str | None]:
+    """As `_choose_backend`, for a JAX environment or a request for one."""
+    obstacles = {
+        "the environment is not a JAX environment, or has Gymnasium wrappers": not facts.is_jax,
+        "Ray's actors step the copies": asked.ray,
+        "workers, step_timeout and restarts are for worker processes": (
+            asked.workers not in ("auto", 0) or asked.step_timeout or asked.restarts
+        ),
+        "eval_num_envs=0 evaluates on the training copies": asked.eval_num_envs == 0,
+    }
+    obstacle = next((why for why, applies in obstacles.items() if applies), None)
+    if obstacle and asked.backend == "jax":
+        raise ConfigError(f"backend=jax cannot be used: {obstacle}. Or use backend=gymnasium.")
+    if obstacle or asked.backend == "gymnasium":
+        return "gymnasium", obstacle and f"Not one compiled program, since {obstacle}"
+    return "jax", None
 
 
 def require_same_spaces(trained: Facts, other: Facts, what: str) -> None:

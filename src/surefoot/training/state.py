@@ -20,6 +20,7 @@ class State(NamedTuple):
     progress: float  # along the schedules; it only grows
     kl_coefficient: float
     rate_factor: float
+    carried: Any = None  # the copies of a JAX environment and the critic's replay; on the host neither is saved
 
     @property
     def behavior(self) -> Policy:

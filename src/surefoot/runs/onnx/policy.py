@@ -13,8 +13,7 @@ from surefoot.policy.network import Inputs
 from surefoot.policy.player import Normalizer, Player
 from surefoot.runs.onnx.graph import Graph, Unsupported, Value
 from surefoot.runs.onnx.interface import Interface, Role
-from surefoot.runs.onnx.numpy_tracing import trace_numpy
-from surefoot.runs.onnx.tracing import trace
+from surefoot.runs.onnx.tracing import trace, trace_numpy
 
 State = dict[Address, Any]
 

@@ -12,6 +12,7 @@ import jax
 import numpy as np
 from jax.extend.core import Literal
 
+from surefoot.numpy_tracing import traced
 from surefoot.runs.onnx.graph import Graph, Tensor, Unsupported, Value
 from surefoot.runs.onnx.operations import RULES, stack, unstack
 
@@ -95,3 +96,9 @@ def _scan(graph: Graph, equation: Any, operands: list[Value]) -> list[Value]:
         results = _translate(graph, body, [*constants, *carry, *(sequence[step] for sequence in sequences)])
         carry, rows[step] = results[:carried], results[carried:]
     return [*carry, *(stack(graph, column, 0) for column in zip(*map(rows.__getitem__, range(length)), strict=True))]
+
+
+def trace_numpy(graph: Graph, function: Callable[..., Any], *arguments: Any) -> Any:
+    """As `trace`, for a function that calls NumPy. Numbers keep their 64 bits."""
+    with jax.enable_x64(True):
+        return trace(graph, lambda *arrays: traced(function, *arrays), *arguments)

@@ -6,16 +6,13 @@ from typing import Any, NoReturn
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.dtypes import canonicalize_dtype
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from surefoot.runs.onnx.graph import Graph
-from surefoot.runs.onnx.tracing import trace
 
-
-def trace_numpy(graph: Graph, function: Callable[..., Any], *arguments: Any) -> Any:
-    """As `trace`, for a function that calls NumPy. Numbers keep their 64 bits."""
-    with jax.enable_x64(True):
-        return trace(graph, lambda *arrays: _bare(function(*_wrapped(arrays))), *arguments)
+def traced(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call a function that is written for NumPy with JAX's arrays. Numbers have 64 bits only where JAX allows them."""
+    return _bare(function(*_wrapped(arguments)))
 
 
 class _Array(NDArrayOperatorsMixin):
@@ -29,7 +26,7 @@ class _Array(NDArrayOperatorsMixin):
             return NotImplemented
         given = (type(x) if type(x) in (int, float) else np.result_type(getattr(x, "dtype", x)) for x in operands)
         *dtypes, _ = ufunc.resolve_dtypes((*given, None))  # JAX promotes types by other rules
-        result = getattr(jnp, ufunc.__name__)(*map(jnp.asarray, _bare(operands), dtypes))
+        result = getattr(jnp, ufunc.__name__)(*map(jnp.asarray, _bare(operands), map(canonicalize_dtype, dtypes)))
         if out is None:
             return _Array(result)
         out[0].traced = result.astype(out[0].dtype)
@@ -44,7 +41,7 @@ class _Array(NDArrayOperatorsMixin):
         return np
 
     def __array__(self, *arguments: Any, **keywords: Any) -> NoReturn:
-        raise TypeError("An array that is being exported has no numbers yet.")
+        raise TypeError("An array that is being traced has no numbers yet.")
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
@@ -59,7 +56,7 @@ class _Array(NDArrayOperatorsMixin):
         return len(self.traced)
 
     def astype(self, dtype: Any, **storage: Any) -> Any:
-        return _Array(self.traced.astype(dtype))
+        return _Array(self.traced.astype(canonicalize_dtype(dtype)))
 
 
 def _forwarded(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,0 +1,1 @@
+"""Training on a JAX environment, where a whole iteration is one compiled program."""
