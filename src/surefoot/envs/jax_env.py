@@ -13,6 +13,7 @@ import numpy as np
 from gymnasium import spaces
 
 from surefoot.envs.copies import blaming
+from surefoot.envs.jax_sources import with_fields
 from surefoot.envs.probe import Facts
 from surefoot.envs.spaces import Address, label, leaves, pick
 from surefoot.errors import EnvError
@@ -80,7 +81,7 @@ class JaxEnv:
         if limit is not None:
             # Before 1.0, gymnax's `done` also means that time is up. The episode has terminated only if it would have
             # ended with time to spare. Nothing else is kept of that second step, since more may depend on the limit.
-            terminated &= self._step_env(key, before, action, _with_limit(self._params, limit + 2))[3]
+            terminated &= self._step_env(key, before, action, with_fields(self._params, {_LIMIT: limit + 2}))[3]
         numbers = {
             str(name): jnp.asarray(value, np.float32)
             for name, value in (info.items() if isinstance(info, Mapping) else ())
@@ -178,14 +179,6 @@ def _frozen(env: Any, params: Any) -> tuple[Any, Any, Any]:
         return *copy.deepcopy((env, params)), (type(env), cloudpickle.dumps((env, params)))
     except Exception:  # objects refuse to be copied in all sorts of ways
         return env, params, object()
-
-
-def _with_limit(params: Any, limit: int) -> Any:
-    if isinstance(params, tuple):
-        return params._replace(**{_LIMIT: limit})  # type: ignore[attr-defined]
-    params = copy.copy(params)
-    object.__setattr__(params, _LIMIT, limit)  # it may be a frozen dataclass
-    return params
 
 
 def _gymnasium_space(space: Any) -> spaces.Space:

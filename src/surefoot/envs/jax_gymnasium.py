@@ -40,7 +40,13 @@ class JaxAsGymnasium(gym.Env[Any, Any]):
             step = _step(self.jax_env, self._key(), self._state, action, self._length)
         self._state, self._length = step.state, self._length + 1
         info = {name: float(value) for name, value in step.info.items()}
-        return self._observation(step.observation), float(step.reward), bool(step.terminated), bool(step.truncated), info
+        return (
+            self._observation(step.observation),
+            float(step.reward),
+            bool(step.terminated),
+            bool(step.truncated),
+            info,
+        )
 
     def _key(self) -> np.ndarray:
         return self.np_random.integers(2**32, size=KEY.shape, dtype=np.uint32)

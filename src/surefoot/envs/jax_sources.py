@@ -1,13 +1,18 @@
 """The ways in for JAX environments. Telling one from a Gymnasium environment needs no JAX."""
 
-import dataclasses
+import contextlib
+import copy
 import importlib
+import sys
+import types
+from collections.abc import Iterator
 from typing import Any
 
 from surefoot.errors import EnvError, did_you_mean
 from surefoot.machine import prepare_jax
 
 GYMNAX = "gymnax:"
+_PLOTTING = ("matplotlib.pyplot", "seaborn")  # gymnax imports them to draw, which takes a second
 
 
 def is_jax_env(value: Any) -> bool:
@@ -31,11 +36,47 @@ def from_gymnax(name: str, /, **keywords: Any) -> tuple[Any, Any]:
     """One of gymnax's environments and its parameters. Keywords that name no parameter go to its constructor."""
     prepare_jax()  # gymnax makes arrays as it loads
     try:
-        gymnax = importlib.import_module("gymnax")
+        with _postponing(_PLOTTING):
+            gymnax = importlib.import_module("gymnax")
     except ModuleNotFoundError as error:
         raise EnvError(f"{GYMNAX}{name} needs {error.name}, which is not installed: pip install gymnax") from error
     if name not in (known := gymnax.registered_envs):
         raise EnvError(f"gymnax has no {name!r}.{did_you_mean(name, known) or ' It has: ' + ', '.join(known)}")
-    fields = {field.name for field in dataclasses.fields(gymnax.make(name)[1])} if keywords else set()
-    env, params = gymnax.make(name, **{key: value for key, value in keywords.items() if key not in fields})
-    return env, dataclasses.replace(params, **{key: keywords[key] for key in fields & keywords.keys()})
+    defaults = gymnax.make(name)[1] if keywords else None
+    changes = {key: keywords.pop(key) for key in list(keywords) if hasattr(defaults, key)}
+    env, params = gymnax.make(name, **keywords)
+    return env, with_fields(params, changes)
+
+
+def with_fields(params: Any, changes: dict[str, Any]) -> Any:
+    """A copy of an environment's parameters with other values."""
+    if isinstance(params, tuple):
+        return params._replace(**changes)  # type: ignore[attr-defined]
+    params = copy.copy(params)
+    for name, value in changes.items():
+        object.__setattr__(params, name, value)  # it may be a frozen dataclass
+    return params
+
+
+class _Postponed(types.ModuleType):
+    """Stands in for a module, and imports it when something is asked of it."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        if sys.modules.get(self.__name__) is self:
+            del sys.modules[self.__name__]
+        return getattr(importlib.import_module(self.__name__), name)
+
+
+@contextlib.contextmanager
+def _postponing(names: tuple[str, ...]) -> Iterator[None]:
+    """Whatever imports these modules within the block gets stand-ins."""
+    for name in names:
+        sys.modules.setdefault(name, _Postponed(name))
+    try:
+        yield
+    finally:
+        for name in names:
+            if isinstance(sys.modules.get(name), _Postponed):
+                del sys.modules[name]

@@ -65,7 +65,10 @@ def run_session(
     if setup.jax_env is not None:
         collector = CompiledTrainer(setup.jax_env, learner)
         journal.state = collector.with_copies(journal.state, latest)
-        evaluator = Evaluator(config, network, setup.evaluation or Arena(collector.program.game, config.eval_num_envs))
+        arena = Arena(collector.program.game, config.eval_num_envs)
+        if config.jit and config.eval_every != 0 and setup.evaluation is None:
+            arena.compile_meanwhile(journal.state.policy, devices.default)
+        evaluator = Evaluator(config, network, setup.evaluation or arena)
     else:
         training = setup.training or _envpool(config, facts, config.num_envs, Stream.ENVIRONMENTS, iterations)
         rehearses = config.backend == "envpool" and config.target is not None and config.eval_env is None

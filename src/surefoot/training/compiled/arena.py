@@ -1,6 +1,8 @@
 """Playing whole episodes of a JAX environment with a frozen policy, inside a compiled program."""
 
+import contextlib
 import functools
+import threading
 from typing import Any
 
 import jax
@@ -20,9 +22,22 @@ class Arena:
 
     def __init__(self, game: Game, size: int) -> None:
         self._game, self.size = game, size
+        self._compiling: threading.Thread | None = None
+
+    def compile_meanwhile(self, policy: Policy, device: Any) -> None:
+        """Compile on another thread, for this default `device`, while the first iteration is traced."""
+
+        def rehearse() -> None:
+            with contextlib.suppress(Exception), jax.default_device(device):  # `play` would meet the same error
+                _play(self._game, policy._replace(values=None), np.zeros((self.size, 2), np.uint32), np.int32(0))
+
+        self._compiling = threading.Thread(target=rehearse)
+        self._compiling.start()
 
     def play(self, policy: Policy, seeds: np.ndarray, max_steps: int) -> Played:
         """One greedy episode for each seed."""
+        if self._compiling is not None:
+            self._compiling.join()
         keys = np.array([np.random.SeedSequence(seed).generate_state(2) for seed in seeds.tolist()])
         keys = np.resize(keys, (-(-len(seeds) // self.size), self.size, 2))  # spare copies repeat an episode
         limit = np.int32(min(max_steps, 2**30))

@@ -43,7 +43,7 @@ def collect(
         in_use, noise, keys = row
         decision, stepped = game.decide(policy, normalize, before, noise), ~before.over & in_use
         # Resetting first spares the environment a step from a state that it never made. No copy uses its key twice.
-        copies = before if whole_episodes else game.reset(before, before.over & in_use, keys)
+        copies = before if whole_episodes else game.reset_if_any(before, before.over & in_use, keys)
         copies, step = game.step(copies, stepped, keys, decision)
         action = before.mask, decision.continuous, decision.choices
         result = step.reward, step.terminated, step.truncated, stepped

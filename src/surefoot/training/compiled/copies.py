@@ -43,6 +43,7 @@ class Game:
 
     env: JaxEnv
     network: Network
+    branches: bool = False  # skip work that no copy needs; a GPU, or several devices, would have to wait to find out
 
     def blank(self, size: int) -> Copies:
         """Copies that all need a reset, in NumPy."""
@@ -74,6 +75,12 @@ class Game:
         seen, never = self._seeing(copies, parts, copies.memory, which, starting=True), jnp.zeros_like(which)
         zeros = jnp.zeros_like(copies.total), jnp.zeros_like(copies.length)
         return _choose(which, Copies(state, *seen, ~never, never, *zeros), copies)
+
+    def reset_if_any(self, copies: Copies, which: Any, keys: Any) -> Copies:
+        """As `reset`, for rows in which there may be no copy to start."""
+        if not self.branches:
+            return self.reset(copies, which, keys)
+        return jax.lax.cond(which.any(), self.reset, lambda copies, *_: copies, copies, which, keys)
 
     def step(self, copies: Copies, which: Any, keys: Any, decision: Decision) -> tuple[Copies, Step]:
         """Act in these copies. What the `Step` holds for the others means nothing."""

@@ -31,7 +31,9 @@ class CompiledTrainer:
         config = learner.config
         replay_size = config.critic_replay if any(update.replays for update in learner.method.updates) else 0
         shape = config.num_envs, config.rollout_steps, config.whole_episodes, replay_size
-        self._learner, self.program = learner, Program(Game(env, learner.network), learner.method, *shape)
+        devices = learner.method.placement.devices or jax.local_devices()[:1]
+        game = Game(env, learner.network, branches=len(devices) == 1 and devices[0].platform == "cpu")
+        self._learner, self.program = learner, Program(game, learner.method, *shape)
 
     def with_copies(self, state: State, latest: Checkpoint | None) -> State:
         """`state` with the copies that `latest` holds, or with new ones if the settings have changed what they are."""
