@@ -68,7 +68,8 @@ class Draws:
 
         def swap(x: Any, row: tuple[Any, Any]) -> tuple[Any, None]:
             word, pivot = row
-            partner = pivot - x + jnp.where(x > pivot, count, 0)
-            return jnp.where(_mix(jnp.maximum(x, partner).astype(np.uint32) ^ word) >> 31, partner, x), None
+            partner = pivot - x + (((pivot - x) >> 31) & count)  # with `where`, a CPU would branch on every coin
+            coin = _mix(jnp.maximum(x, partner).astype(np.uint32) ^ word).astype(np.int32) >> 31
+            return x + (coin & (partner - x)), None
 
         return jax.lax.scan(swap, places, (words, pivots))[0]

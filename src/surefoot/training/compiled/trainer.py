@@ -55,7 +55,7 @@ class CompiledTrainer:
         if not config.jit:  # or NumPy arrays would reach code that is written for JAX's
             before, carried, key, terms = jax.device_put((before, carried, key, terms))
         learned, after, metrics, outcome = iterate(program, before, carried, key, terms, dials)
-        fetched, metrics, outcome = jax.device_get((learned._replace(optimizers={}), metrics, outcome))
+        fetched, metrics, outcome = jax.tree.map(np.asarray, (learned._replace(optimizers={}), metrics, outcome))
         if not outcome.sound:
             rollout, tally = jax.device_get(only_collect(program, before, carried.copies, key, terms))
             unrepeated = EnvError("The environment gave NaN or infinity, but not when asked again. Make it pure.")
