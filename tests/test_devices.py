@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -9,9 +10,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import tiny_run
-from shell import QUICK_FLAGS, cli, tensors
+from shell import tensors
 
+from surefoot.config.settings import Config
 from surefoot.errors import ConfigError
+from surefoot.training.devices import _candidates
 
 SCRIPT = """
 import json, jax, surefoot
@@ -20,7 +23,7 @@ from surefoot.training import devices
 from surefoot.training.compiled import trainer
 
 small = dict(num_envs=4, rollout_steps=16, minibatch_size=32, hidden=4, optimizer="adam", layer_norm="none")
-small |= dict(update="joint", iterations=3, eval_every=0, score_episodes=0, quiet=True)
+small |= dict(critic=False, whole_episodes=False, iterations=3, eval_every=0, score_episodes=0, quiet=True)
 seen, iterate = {}, trainer.iterate
 
 def watched(*arguments):
@@ -35,7 +38,7 @@ seen["programs"] = iterate._cache_size()
 surefoot.train(Cue, out="resumed", num_devices=2, **small | dict(iterations=1))
 surefoot.resume("resumed", env=Cue, iterations=3, quiet=True)
 
-small |= dict(env="CartPole-v1", backend="gymnasium", workers=0)
+small |= dict(env="CartPole-v1", backend="gymnasium", workers=0, iterations=2)
 surefoot.train(out="host1", **small)
 cpu, *others = jax.devices()
 devices._local_devices = lambda: ([cpu], others)
@@ -46,29 +49,39 @@ def favoring_many(*arguments):
     return 100 / len(arguments[-1])
 
 devices._learning_seconds = favoring_many
-seen["chosen"] = surefoot.train(out="host2", **small).summary["device"]
+surefoot.train(out="host2", **small | dict(quiet=False))
 print(json.dumps(seen))
 """
 
 
 def test_several_devices_share_the_work_and_change_only_rounding():
     variables = {"XLA_FLAGS": "--xla_force_host_platform_device_count=3", "JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
+    variables |= {"JAX_PLATFORMS": "cpu", "PYTHONUTF8": "1"}
     variables["PYTHONPATH"] = os.pathsep.join([str(Path(__file__).parent), *sys.path])
     command = [sys.executable, "-c", SCRIPT]
-    done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True, timeout=240)
+    done = subprocess.run(command, env=os.environ | variables, capture_output=True, encoding="utf-8", timeout=240)
     assert done.returncode == 0, done.stderr
     seen = json.loads(done.stdout)
     assert seen["copies"] == [2, 2]
     assert seen["timed"] == [[1, True], [1, True], [2, True]]
-    assert seen["chosen"].startswith("2 × CPU")
+    assert re.search(r"Device: 2 × CPU.* \(2× as fast as CPU", done.stderr)
+    assert seen["programs"] == 2
     for one, other, tolerance in [("jax1", "jax2", 1e-4), ("host1", "host2", 1e-4), ("jax2", "resumed", 0)]:
         first, second = tensors(one), tensors(other)
         for name in first.keys() - {"progress"}:
             np.testing.assert_allclose(first[name], second[name], tolerance, tolerance, err_msg=f"{other}: {name}")
 
 
-def test_the_run_says_which_device_it_took():
-    assert "Device: CPU." in cli("train", "CartPole-v1", "--iterations", 1, "--device", "cpu", *QUICK_FLAGS).err
+def test_a_gpu_is_a_candidate_only_where_the_settings_allow_it():
+    def candidates(**settings):
+        return _candidates(Config(**settings), ["cpu"], ["gpu0", "gpu1"])
+
+    assert candidates() == [("cpu",), ("gpu0",), ("gpu0", "gpu1")]
+    assert candidates(device="cpu") == [("cpu",)]
+    assert candidates(device="gpu", num_envs=5) == [("gpu0",)]
+    assert candidates(num_devices=2) == [("gpu0", "gpu1")]
+    with pytest.raises(ConfigError, match="cannot share minibatch_size=65 evenly"):
+        candidates(num_devices=2, minibatch_size=65)
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import runpy
 import sys
 import types
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,15 +17,17 @@ from shell import assert_same_tensors, cli, tensors
 
 import surefoot
 from surefoot.config import defaults
+from surefoot.config.settings import Config
 from surefoot.envs.jax_env import JaxEnv
 from surefoot.errors import ConfigError, EnvError
 from surefoot.policy.distributions import ActionHead
 from surefoot.policy.network import Network
 from surefoot.policy.player import Player
+from surefoot.runs.checkpoints import read_latest
 from surefoot.training.compiled.collect import Terms
 from surefoot.training.compiled.draws import Draws
 from surefoot.training.compiled.faults import first_fault, is_sound
-from surefoot.training.compiled.iteration import iterate, only_collect
+from surefoot.training.compiled.iteration import iterate
 from surefoot.training.compiled.trainer import CompiledTrainer
 from surefoot.training.improvement import Learned
 from surefoot.training.learner import Learner
@@ -50,14 +53,27 @@ def trained(tmp_path_factory):
     return train("jax_envs:Cue", steps=2000, out=tmp_path_factory.mktemp("cue"))
 
 
+class Collected(NamedTuple):
+    after: Any
+    rollout: Any
+    tally: Any
+    trainer: CompiledTrainer
+    learner: Learner
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _collect(program, learned, copies, terms):
+    return program.collect(learned, copies, Draws(KEY), terms)
+
+
 def collected(env, steps=10**6, rows=16, **settings):
-    """A first rollout with its tally, the environment's facts, and the learner."""
+    """A first rollout, and what made it."""
     env = JaxEnv(env)
     config = defaults.resolve(SMALL | {"backend": "jax"} | settings, env.facts)
     learner = Learner(config, Network.create(config, env.facts))
-    program = CompiledTrainer(env, learner).program
-    learned, terms = Learned.of(learner.initial_state()), Terms(rows, steps, 0.0)
-    return *jax.device_get(only_collect(program, learned, program.blank().copies, KEY, terms)), env.facts, learner
+    trainer, learned = CompiledTrainer(env, learner), Learned.of(learner.initial_state())
+    results = _collect(trainer.program, learned, trainer.program.blank().copies, Terms(rows, steps, 0.0))
+    return Collected(*jax.device_get(results), trainer, learner)
 
 
 @pytest.mark.parametrize("kind", [Clock, NewClock])
@@ -70,7 +86,7 @@ def test_running_out_of_time_is_a_truncation_unless_the_episode_also_terminates(
 
 
 def test_a_reset_is_a_row_of_its_own_after_the_final_observation():
-    rollout, tally, *_ = collected(Clock())
+    _, rollout, tally, *_ = collected(Clock())
     assert rollout.observation["numbers"][1:9, 0, 0].tolist() == [0, 1, 2, 3, 4, 5, 0, 1]
     assert rollout.valid[:8, 0].tolist() == [0, 1, 1, 1, 1, 1, 0, 1]
     assert rollout.reward[:8, 0].tolist() == rollout.valid[:8, 0].tolist()
@@ -81,17 +97,18 @@ def test_a_reset_is_a_row_of_its_own_after_the_final_observation():
 
 
 def test_a_rollout_stops_at_the_budget_and_at_the_rows_in_use():
-    assert collected(Clock(), steps=19)[0].valid.sum(1)[:5].tolist() == [0, 8, 8, 3, 0]
-    assert collected(Clock(), rows=4)[0].valid.any(1).nonzero()[0].tolist() == [1, 2, 3]
+    assert collected(Clock(), steps=19).rollout.valid.sum(1)[:5].tolist() == [0, 8, 8, 3, 0]
+    assert collected(Clock(), rows=4).rollout.valid.any(1).nonzero()[0].tolist() == [1, 2, 3]
 
 
 def test_whole_episodes_start_at_the_first_row_and_are_padded():
-    rollout = collected(Clock(), whole_episodes=True)[0]
+    rollout = collected(Clock(), whole_episodes=True).rollout
     assert (rollout.valid == (np.arange(16) < 5)[:, None]).all()
 
 
 def test_history_memory_masks_and_nested_spaces_are_as_the_host_has_them():
-    rollout, _, facts, learner = collected(Mixed(), history=2, memory="gru", memory_size=4)
+    after, rollout, _, _, learner = collected(Mixed(), history=2, memory="gru", memory_size=4)
+    facts = JaxEnv(Mixed()).facts
     assert first_fault(facts, rollout, np.zeros((16, 8))) is None  # no action was forbidden or out of bounds
     assert rollout.observation["categories"][1:10, 0].tolist() == [
         [1, 1],
@@ -101,7 +118,14 @@ def test_history_memory_masks_and_nested_spaces_are_as_the_host_has_them():
     ]
     assert rollout.observation["image0"][3, 0, 5, 5].tolist() == [2, 3]
     assert rollout.mask[1:3, 0].tolist() == [[1, 0, 1], [1, 1, 0]]
-    assert Player(learner.network, 8).memory["shared"].shape == rollout.memory["shared"].shape
+    player = Player(learner.network, 8)
+    player.use(learner.initial_state().policy)
+    for row in range(16):
+        seen = {name: array[row + 1, ..., array.shape[-1] // 2 :] for name, array in rollout.observation.items()}
+        player.observe(seen, rollout.valid[row], ~rollout.valid[row])
+        player.decide(None)
+    assert after.memory["shared"].any()
+    np.testing.assert_allclose(after.memory["shared"], player.memory["shared"], atol=1e-5)
 
 
 def test_nan_stops_a_run_naming_the_step():
@@ -110,7 +134,7 @@ def test_nan_stops_a_run_naming_the_step():
 
 
 def test_an_observation_that_is_not_finite_is_a_fault():
-    rollout, tally, facts, _ = collected(Clock())
+    (_, rollout, tally, *_), facts = collected(Clock()), JaxEnv(Clock()).facts
     numbers = rollout.observation["numbers"].copy()
     numbers[3, 6] = np.inf
     spoilt, check = rollout._replace(observation={"numbers": numbers}), jax.jit(functools.partial(is_sound, facts))
@@ -144,10 +168,15 @@ def test_a_resumed_run_equals_an_unbroken_one_bit_for_bit():
     assert resumed.episodes == unbroken.episodes
 
 
-def test_a_run_can_go_on_in_the_hosts_collector():
-    train(iterations=1, out="run", **UNSCORED)
-    run = surefoot.resume("run", env=Cue, iterations=2, backend="gymnasium", quiet=True)
-    assert [row["collect_seconds"] > 0 for row in run.metrics] == [False, True]
+@pytest.mark.parametrize(
+    ("change", "kept"), [({}, True), ({"num_envs": 4}, False), ({"env_kwargs": {"level": 2}}, False)]
+)
+def test_episodes_begin_anew_only_if_resuming_changes_the_copies(trained, change, kept):
+    config = Config(**dict(trained.agent.config) | change)
+    learner = Learner(config, trained.agent.network)
+    state = CompiledTrainer(JaxEnv(Cue()), learner).with_copies(learner.initial_state(), read_latest(trained.path))
+    assert len(state.carried.copies.length) == config.num_envs
+    assert state.carried.copies.length.any() == kept
 
 
 def test_other_numbers_and_an_equal_environment_compile_nothing(trained):
@@ -213,9 +242,9 @@ def test_gymnax_ids_need_the_package_but_no_trust(monkeypatch):
     monkeypatch.setitem(sys.modules, "gymnax", gymnax)
     with pytest.raises(EnvError, match="Did you mean CartPole-v1"):
         train("gymnax:Cartpole")
-    run = train("gymnax:CartPole-v1", iterations=1, env_kwargs={"max_steps_in_episode": 2}, **UNSCORED)
+    run = train("gymnax:CartPole-v1", iterations=1, **UNSCORED)
     assert run.summary["threshold"] == 475
-    assert surefoot.evaluate(run.path, episodes=2).lengths.tolist() == [2, 2]
+    assert surefoot.evaluate(run.path, episodes=2, env_kwargs={"max_steps_in_episode": 2}).lengths.tolist() == [2, 2]
 
 
 def test_noise_drawn_in_a_program_has_the_hosts_distribution():

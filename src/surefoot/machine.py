@@ -44,6 +44,8 @@ def prepare_jax() -> None:
     """Turn on the compile cache, unless the user has one, and run programs on the thread that calls them."""
     import jax
 
+    # JAX would claim three quarters of a GPU's memory, even for a run on the CPU, and leave none for a second run.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     # Handing a policy call to JAX's dispatch thread costs more than the call itself.
     jax.config.update("jax_cpu_enable_async_dispatch", False)
     if not jax.config.values["jax_compilation_cache_dir"] and (folder := compile_cache()):

@@ -190,6 +190,8 @@ def _endless(walk: _Walk, facts: Facts) -> Iterator[str]:
 def _speed(cost: StepCost, source: Source, facts: Facts) -> str:
     """The cost of a step, and of a million where a run would step them."""
     seconds, workers = cost.seconds, 0
+    if facts.is_jax:
+        return f"{seconds * 1e3:.2g} ms a step when called from Python, which training avoids by compiling it"
     if facts.vector_size is None and not source.is_instance and can_travel(source):
         workers = choose_workers(cost, Config().num_envs, usable_cores())
     waiting = ", mostly waiting" if cost.cpu_seconds < cost.seconds / 2 else ""

@@ -42,7 +42,7 @@ class JaxEnv:
 
     def __init__(self, made: Any, reward_threshold: float | None = None) -> None:
         prepare_jax()
-        with blaming("The JAX environment failed to describe itself"):
+        with blaming("The JAX environment cannot be used"):
             env, params = made if isinstance(made, tuple) else (made, getattr(made, "default_params", None))
             _require_interface(env)
             self._env, self._params, self._identity = _frozen(env, params)
@@ -119,8 +119,8 @@ class JaxEnv:
             return [state, _as_arrays(after)]
 
         first, second = jax.eval_shape(states, KEY, layout.nest(actions, 0))
-        self._structure = jax.tree.structure(first)
-        if jax.tree.structure(second) != self._structure:
+        self._structure: Any = jax.tree.structure(first)
+        if self._structure != jax.tree.structure(second):
             raise EnvError(
                 "The states from reset_env() and step_env() differ in structure. Give both the same parts.\n"
                 f"  reset_env: {self._structure}\n  step_env: {jax.tree.structure(second)}"

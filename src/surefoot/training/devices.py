@@ -73,13 +73,23 @@ def _candidates(config: Config, cpus: list[Any], gpus: list[Any]) -> list[tuple[
         )
     usable_gpus, count = gpus if config.device != "cpu" else [], config.num_devices
     if count == "auto":
-        groups = [cpus[:1] if config.device != "gpu" else [], usable_gpus[:1], usable_gpus]
+        all_gpus = usable_gpus if usable_gpus and not _uneven(config, len(usable_gpus)) else []
+        groups = [cpus[:1] if config.device != "gpu" else [], usable_gpus[:1], all_gpus]
         return list(dict.fromkeys(tuple(group) for group in groups if group))
     kinds = [usable_gpus] if config.device == "gpu" else [cpus, usable_gpus]
     if count > (most := max(map(len, kinds))):
         remedy = "" if usable_gpus else f", or set XLA_FLAGS=--xla_force_host_platform_device_count={count}"
         raise ConfigError(f"num_devices={count}, but JAX finds {most} for device={config.device}. Lower it{remedy}.")
+    if name := _uneven(config, count):
+        raise ConfigError(
+            f"{count} devices cannot share {name}={getattr(config, name)} evenly. Give a multiple of {count}."
+        )
     return [tuple(kind[:count]) for kind in kinds if len(kind) >= count]
+
+
+def _uneven(config: Config, count: int) -> str | None:
+    """The setting that keeps so many devices from taking equal shares, if there is one."""
+    return next((name for name in ("num_envs", "minibatch_size") if (getattr(config, name) or 0) % count), None)
 
 
 def _acting_seconds(config: Config, network: Network, weights: Weights, device: Any) -> float:

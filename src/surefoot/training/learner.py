@@ -187,7 +187,8 @@ class _OnHost:
         self._side_by_side = config.jit and not method.estimator.network.shared and len(method.placement.devices) < 2
 
     def minibatches(self, role: str, valid: Any, size: int, epochs: int) -> tuple[Any, Any]:
-        order, count = minibatches(self._rngs[role], np.asarray(valid).any(axis=0), size, epochs)
+        valid = np.asarray(valid).any(axis=0)
+        order, count = minibatches(self._rngs[role], valid, size, epochs)
         return order, np.int32(count)
 
     def exchange(self, rollout: Rollout) -> Rollout:

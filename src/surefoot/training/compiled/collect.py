@@ -39,7 +39,7 @@ def collect(
         copies = game.reset(copies, jnp.ones(size, bool), draws.words((size, *KEY.shape)))
     noise = game.network.head.noise(draws, (length, size), policy.weights.get(LOG_STD, 0.0), terms.persistence)
 
-    def advance(before: Copies, row: tuple[Any, Any, Any]) -> tuple[Copies, tuple[Rollout, Tally]]:
+    def advance(before: Copies, row: Any) -> tuple[Copies, Any]:
         in_use, noise, keys = row
         decision, stepped = game.decide(policy, normalize, before, noise), ~before.over & in_use
         # Resetting first spares the environment a step from a state that it never made. No copy uses its key twice.
