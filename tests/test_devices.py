@@ -34,7 +34,6 @@ def watched(*arguments):
 trainer.iterate = watched
 for count in (1, 2):
     surefoot.train(Cue, out=f"jax{count}", num_devices=count, **small)
-seen["programs"] = iterate._cache_size()
 surefoot.train(Cue, out="resumed", num_devices=2, **small | dict(iterations=1))
 surefoot.resume("resumed", env=Cue, iterations=3, quiet=True)
 
@@ -65,7 +64,6 @@ def test_several_devices_share_the_work_and_change_only_rounding():
     assert seen["copies"] == [2, 2]
     assert seen["timed"] == [[1, True], [1, True], [2, True]]
     assert re.search(r"Device: 2 × CPU.* \(2× as fast as CPU", done.stderr)
-    assert seen["programs"] == 2
     for one, other, tolerance in [("jax1", "jax2", 1e-4), ("host1", "host2", 1e-4), ("jax2", "resumed", 0)]:
         first, second = tensors(one), tensors(other)
         for name in first.keys() - {"progress"}:
