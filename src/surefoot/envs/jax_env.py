@@ -120,10 +120,11 @@ class JaxEnv:
 
         first, second = jax.eval_shape(states, KEY, layout.nest(actions, 0))
         self._structure: Any = jax.tree.structure(first)
-        if self._structure != jax.tree.structure(second):
+        later: Any = jax.tree.structure(second)
+        if later != self._structure:
             raise EnvError(
                 "The states from reset_env() and step_env() differ in structure. Give both the same parts.\n"
-                f"  reset_env: {self._structure}\n  step_env: {jax.tree.structure(second)}"
+                f"  reset_env: {self._structure}\n  step_env: {later}"
             )
         self._dtypes: dict[str, Any] = {}  # None for a random key
         for (path, one), other in zip(jax.tree.leaves_with_path(first), jax.tree.leaves(second), strict=True):
