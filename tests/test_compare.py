@@ -144,6 +144,23 @@ def test_a_failed_trial_loses_no_other_and_names_stay_text():
     assert rb"_$\nonsense{$ &lt;b&gt;" in to_svg(draw_comparison(study, [("kl", "steps")], columns=1))
 
 
+def test_ctrl_c_says_only_how_the_study_goes_on(capsys):
+    def interrupt(reward):
+        if (log := Path("study/1-ppo/seed-0/metrics.jsonl")).exists() and log.read_text():
+            raise KeyboardInterrupt
+        return reward
+
+    with pytest.raises(KeyboardInterrupt):
+        small_study(lambda: gym.wrappers.TransformReward(gym.make("CartPole-v1"), interrupt), out="study")
+    assert Path("study/1-ppo/seed-0/latest.safetensors").exists()
+    assert capsys.readouterr().err == "Interrupted. To go on, run the same again with study as out.\n"
+
+
+def test_a_warm_up_that_takes_the_whole_budget_is_noted():
+    plan = plan_of(vary={"critic_warmup": [100, 4000]}, env="CartPole-v1", steps=4000)
+    assert plan.notes == ["The policy of critic_warmup=4000 never moves. Give a critic_warmup below the budget."]
+
+
 def test_a_worker_takes_lambdas_and_traces_once_for_every_number_and_seed():
     def objective(ratio, advantage, clip):
         with Path("traces").open("a") as file:
@@ -180,7 +197,7 @@ def wait(reward):
             assert process.poll() is None, process.stderr.read()
             time.sleep(0.05)
         process.kill()
-        process.communicate(timeout=60)  # the pipe ends only once the worker has
+        assert b"surefoot resume" not in process.communicate(timeout=60)[1]  # the pipe ends only once the worker has
     finished, unfinished = (surefoot.Run(Path(f"study/1-ppo/seed-{seed}")) for seed in (0, 1))
     kept, begun = finished.metrics, unfinished.metrics
 

@@ -74,7 +74,7 @@ def resumable(path: Path, view: View) -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt:
-        view.say(f"Interrupted. To go on, run the same again with {path} as out.")
+        view.alert(f"Interrupted. To go on, run the same again with {path} as out.")
         raise
 
 

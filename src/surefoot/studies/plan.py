@@ -69,6 +69,8 @@ def make_plan(
     notes = _unread_notes(variants)
     if len(lengths) > 1:
         notes.append("These variants take different numbers of steps an iteration. For equal steps, give steps.")
+    if idle := [variant.name for variant in variants if variant.config.critic_warmup >= _steps_at_most(variant.config)]:
+        notes.append(f"The policy of {', '.join(idle)} never moves. Give a critic_warmup below the budget.")
     return Plan(
         [with_settings(variant, evaluation) for variant in variants],
         chosen_seeds,

@@ -4,6 +4,7 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import filelock
 
@@ -12,7 +13,8 @@ from surefoot.errors import RunError
 from surefoot.runs.files import write_atomically
 from surefoot.runs.folder import LOCK, SUMMARY, Run, has_begun
 from surefoot.runs.trust import CODE
-from surefoot.training.api import resume, train
+from surefoot.training import api
+from surefoot.training.view import View
 
 FREE_TO_CHANGE = ("workers", "checkpoint_seconds", "step_timeout", "restarts", "ray")  # they decide no result
 _RESUMED = "resumed.json"
@@ -24,6 +26,13 @@ class Recipe:
 
     preset: str | None
     settings: dict[str, Any]
+
+
+class _Silent(View):
+    """A run's alerts all say how to resume it, and a trial goes on only with its study."""
+
+    def alert(self, message: str) -> None:
+        pass
 
 
 def is_finished(folder: Path) -> bool:
@@ -45,14 +54,15 @@ def finish_trial(recipe: Recipe, seed: int, folder: Path, steps: int | None = No
     until: dict[str, Any] = {"steps": steps} if steps else {}
     if folder.exists():
         _wait_for_writer(folder)
-    if not has_begun(folder):
-        train(preset=recipe.preset, quiet=True, seed=seed, out=folder, **recipe.settings | until)
-    elif not is_finished(folder) or (steps and Run(folder).steps < steps):
-        if latest := checkpoint_to_resume(folder):
-            iterations = [*resumed_after(folder), int(latest.tensors["iterations"])]
-            write_atomically(folder / _RESUMED, json.dumps(iterations).encode())
-        named = {name: value for name, value in recipe.settings.items() if name in (*CODE, *FREE_TO_CHANGE)}
-        resume(folder, quiet=True, **named | until)
+    with mock.patch.object(api, "choose_view", lambda quiet: _Silent()):
+        if not has_begun(folder):
+            api.train(preset=recipe.preset, seed=seed, out=folder, **recipe.settings | until)
+        elif not is_finished(folder) or (steps and Run(folder).steps < steps):
+            if latest := checkpoint_to_resume(folder):
+                iterations = [*resumed_after(folder), int(latest.tensors["iterations"])]
+                write_atomically(folder / _RESUMED, json.dumps(iterations).encode())
+            named = {name: value for name, value in recipe.settings.items() if name in (*CODE, *FREE_TO_CHANGE)}
+            api.resume(folder, **named | until)
 
 
 def _wait_for_writer(folder: Path) -> None:
