@@ -9,13 +9,14 @@ from pathlib import Path
 import gymnasium as gym
 import jax
 import pytest
-from helpers import TINY
+from helpers import TINY, tiny_run
 from shell import TINY_FLAGS, cli, printed_command
 
 import surefoot
 from surefoot.config.files import read_config
 from surefoot.config.relevance import effective_settings
-from surefoot.errors import ConfigError, RunError
+from surefoot.errors import ConfigError, EnvError, RunError
+from surefoot.studies import tune
 from surefoot.studies.search import Budget, Search, rung_steps
 from surefoot.studies.space import read_space, values_at
 from surefoot.studies.tuning_plan import make_tuning_plan
@@ -99,6 +100,37 @@ def test_a_run_can_be_the_start_and_its_derived_settings_follow_the_searched_one
     assert [(config.gamma, config.early_gamma) for config in configs] == [(0.95, None), (0.997, 0.99), (0.997, 0.99)]
 
 
+def test_a_study_of_fine_tuning_starts_at_the_settings_that_train_would_take():
+    source = tiny_run()
+    study = small_study(None, space={"learning_rate": "1e-4..1e-2"}, start_from=source, trials=1, steps=256)
+    trial, rerun = surefoot.Run(Path("study/trials/1")), study.comparison.trials["defaults"][0]
+    searched, usual = trial.agent.config, rerun.run.agent.config
+    assert (searched.learning_rate, searched.critic_warmup) == (usual.learning_rate, usual.critic_warmup) == (5e-4, 64)
+    assert len(study.winner.scores) == 2  # a quarter of the steps is still the warm-up
+    assert (rerun.curves["evaluation"].steps[0], rerun.curves["evaluation"].seconds[0]) == (0, 0)
+
+    with pytest.raises(ConfigError, match="were trained with hidden"):
+        plan_of({"hidden": [[16], [32]]}, start_from=source.path)
+    with pytest.raises(EnvError, match="spaces of the environment differ"):
+        plan_of(env="Acrobot-v1", start_from=source.path)
+    with pytest.raises(ConfigError, match="Name its environment"):
+        plan_of(start_from=tiny_run(lambda: gym.make("CartPole-v1")).path)
+
+
+def test_the_actors_of_a_file_for_training_on_ray_reach_no_trial():
+    plan = make_tuning_plan(None, (), 3, 5, None, {"env": "CartPole-v1", "ray": "local", "ray_actors": 8}, {})
+    assert not {"ray", "ray_actors"} & plan.trial({"clip": 0.3}).recipe.settings.keys()
+
+
+def test_searched_wrappers_are_among_the_code_that_travels(monkeypatch):
+    def note(function, tasks, jobs, sources, ray):
+        raise LookupError([source.wrappers for source in sources])
+
+    monkeypatch.setattr(tune, "run_tasks", note)
+    with pytest.raises(LookupError, match="FlattenObservation"):
+        small_study(space={"wrappers": [[], ["FlattenObservation"]]})
+
+
 def test_a_setting_is_searched_only_in_the_trials_that_read_it():
     plan = plan_of({"algorithm": ["ppo", "trpo"], "max_kl": "0.01..0.1"}, env="CartPole-v1")
     written = [plan.file_settings({"algorithm": name, "max_kl": 0.05}) for name in ("ppo", "trpo")]
@@ -130,6 +162,8 @@ def test_the_defaults_get_the_task_and_nothing_else_of_a_preset():
         ("CartPole-v1 --search hidden=16..64", "not a number"),
         ("CartPole-v1 --search hidden=64,64", "twice"),
         ("CartPole-v1 --search steps=10..20", "steps cannot be varied"),
+        ("CartPole-v1 --search wrappers=FlattenObservaton", "Did you mean FlattenObservation"),
+        ("CartPole-v1 --search backend=gymnasium,ale", "backend=ale cannot be used"),
         ("CartPole-v1 --search log_std=-1..0", "no action is continuous"),
         ("Pendulum-v1 --search log_std=-1..9", "between log_std_min and log_std_max"),
         ("CartPole-v1 --search clip=0.1..0.2 --hold clip", "Nothing is left"),

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import json
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -103,9 +104,9 @@ def check_jobs(jobs: Any) -> None:
         raise ConfigError(f"jobs cannot be {jobs!r}. Give a number of processes, or 0 to run trials in this one.")
 
 
-def sources_of(plan: Plan) -> list[Source]:
+def sources_of(plan: Plan, more_wrappers: Iterable[tuple[Any, ...]] = ()) -> list[Source]:
     config = plan.variants[0].config
-    wrappers = tuple(wrapper for variant in plan.variants for wrapper in variant.config.wrappers)
+    wrappers = tuple(itertools.chain(*(variant.config.wrappers for variant in plan.variants), *more_wrappers))
     return [Source(env, wrappers=wrappers) for env in (config.env, config.eval_env) if env is not None]
 
 

@@ -36,8 +36,9 @@ class Trial:
     @classmethod
     def read(cls, seed: int, run: Run) -> Self:
         rows = run.metrics
-        steps = np.array([0, *(row["steps"] for row in rows)], float)
-        seconds = np.append(0, training_seconds(rows, resumed_after(run.path)))
+        iterations = [row for row in rows if row["iteration"]]  # a starting policy has a row before them
+        steps = np.array([0, *(row["steps"] for row in iterations)], float)
+        seconds = np.append(0, training_seconds(iterations, resumed_after(run.path)))
 
         def column(name: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
             points = [(row["steps"], row[name], row["episodes"]) for row in rows if row.get(name) is not None]

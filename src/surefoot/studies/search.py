@@ -45,10 +45,10 @@ class Budget:
     seconds: float = math.inf
 
 
-def rung_steps(steps: int, rungs: int, rollout: int) -> list[int]:
-    """The steps at which a trial is scored. A rung shorter than one `rollout` would say nothing, and is left out."""
+def rung_steps(steps: int, rungs: int, first_update: int) -> list[int]:
+    """The steps at which a trial is scored. A rung before the actor's `first_update` says nothing, and is left out."""
     early = [steps // RUNG_FACTOR**power for power in range(rungs - 1, 0, -1)]
-    return [*(rung for rung in early if rung >= rollout), steps]
+    return [*(rung for rung in early if rung >= first_update), steps]
 
 
 class Search:

@@ -118,7 +118,8 @@ def _search(plan: TuningPlan, search: Search, folder: Path, jobs: int, ray: str 
     def next_rung(record: Record) -> _Rung:
         return _Rung(record.number, record.point, plan.rungs[len(record.scores)], folder / RUNS / str(record.number))
 
-    climb, sources = functools.partial(_climb, plan, jobs), sources_of(plan.start)
+    searched_wrappers = plan.space["wrappers"].examples if "wrappers" in plan.space else ()
+    climb, sources = functools.partial(_climb, plan, jobs), sources_of(plan.start, searched_wrappers)
     while search.has_work():
         with contextlib.closing(run_tasks(climb, map(next_rung, search), jobs, sources, ray)) as results:
             for rung, result in results:

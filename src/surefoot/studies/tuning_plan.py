@@ -17,6 +17,7 @@ from surefoot.studies.variants import Choice, Variant, listed_values, make_varia
 MAX_RUNGS = 6
 WINNER, START, DEFAULTS = "winner", "start", "defaults"
 _EVALUATION = ("eval_every", "eval_episodes", "score_episodes")
+_REHEARSED = ("env_kwargs", "wrappers", "backend", "encoder")  # only setting a run up shows whether a value works
 
 
 @dataclass(frozen=True)
@@ -35,16 +36,18 @@ class TuningPlan:
         values = dict(config) | {"critic_learning_rate": config.critic_learning_rate or config.learning_rate}
         return {name: dimension.nearest(values[name]) for name, dimension in self.space.items()}
 
-    def variant(self, values: dict[str, Any]) -> Variant:
+    def variant(self, values: dict[str, Any], rehearse: bool = False) -> Variant:
         """The starting settings with `values`, less what would then be ignored."""
-        return make_variant(Choice("", {}, values), self.given, {}, self.start.variants[0].facts)
+        return make_variant(Choice("", {}, values), self.given, {}, None if rehearse else self.start.variants[0].facts)
 
     def trial(self, values: dict[str, Any]) -> Variant:
-        """The same for the search: evaluated as in the re-run, and with schedules that span all the rungs."""
+        """The same for the search: evaluated as in the re-run, and with the schedules and warm-up of all the rungs."""
         variant, start = self.variant(values), self.start.variants[0]
         settings = {name: start.recipe.settings[name] for name in _EVALUATION} | {"target": None}
         if has_schedule(variant.config):
             settings["schedule_steps"] = variant.config.schedule_steps
+        if variant.config.critic and variant.config.critic_warmup:
+            settings["critic_warmup"] = variant.config.critic_warmup
         return with_settings(variant, settings)
 
     def file_settings(self, values: dict[str, Any]) -> dict[str, Any]:
@@ -88,7 +91,7 @@ def make_tuning_plan(
     own_space = None if space is None else read_space(space)
     request = gather(preset, file, keywords)
     asked = Config(**request.settings)
-    if asked.env is None:
+    if asked.env is None and asked.start_from is None:
         raise ConfigError("Name an environment, as in: surefoot tune Pendulum-v1 --minutes 3")
     if asked.iterations or asked.minutes:
         raise ConfigError("Trials are compared at equal steps. Give each trial's budget as in: --steps 2e5")
@@ -98,7 +101,7 @@ def make_tuning_plan(
         raise ConfigError(f"The search trains on seed {asked.seed}, so that one is not fresh. List other seeds.")
     config = start.variants[0].config
     assert config.steps is not None
-    steps = rung_steps(config.steps, rungs, config.num_envs * config.rollout_steps)
+    steps = rung_steps(config.steps, rungs, config.critic_warmup + config.num_envs * config.rollout_steps)
     plan = TuningPlan(start, request.settings | {"steps": config.steps}, {}, asked.seed, steps)
 
     chosen = _without(own_space or default_space(start.variants[0]), hold)
@@ -132,7 +135,7 @@ def _obstacle(plan: TuningPlan, space: Space, name: str) -> str | None:
         reasons = []
         for other in [{}, *others]:
             try:
-                if not (reason := plan.variant(other | {name: value}).unread.get(name)):
+                if not (reason := plan.variant(other | {name: value}, name in _REHEARSED).unread.get(name)):
                     break
                 reasons.append(f"{name} would be ignored: {reason}. Leave it out.")
             except ConfigError as error:

@@ -15,9 +15,9 @@ from surefoot.config.relevance import ignored_settings, refuse_ignored
 from surefoot.config.settings import Config, group_of
 from surefoot.envs.probe import Facts
 from surefoot.envs.source import Source
-from surefoot.errors import ConfigError
+from surefoot.errors import ConfigError, UntrustedError
 from surefoot.studies.trials import Recipe
-from surefoot.training.setup import prepare
+from surefoot.training.setup import prepare, require_same_spaces
 from surefoot.training.view import View
 
 MAX_VARIANTS = 64
@@ -108,8 +108,7 @@ def make_variant(
     preset = typed.pop("preset", None)
     try:
         written = gather(None, file, typed).settings
-        settings = gather(preset, None, written).settings
-        config, facts = _rehearse(settings) if facts is None else (resolve(settings, facts), facts)
+        config, facts = _as_trained(gather(preset, None, written), facts)
         refuse_ignored(config, choice.own, bool(facts.actions.bounded))
     except ConfigError as error:
         raise ConfigError(f"With {choice.name()}: {error}") if choice.name() else error from None
@@ -120,8 +119,28 @@ def make_variant(
     return Variant(choice.name(without=unread) or preset or config.algorithm, recipe, config, facts, unread)
 
 
-def _rehearse(settings: dict[str, Any]) -> tuple[Config, Facts]:
+def _as_trained(request: Request, facts: Facts | None) -> tuple[Config, Facts]:
+    """The settings that `train` comes to, with those that follow from `start_from`."""
+    if (folder := request.settings.get("start_from")) is None:
+        return _rehearse(request.settings, facts)
+    from surefoot.training import start
+
+    try:
+        request, source = start.inherit(request, trusted=False)
+    except UntrustedError:  # whose remedy is a flag that studies lack
+        raise ConfigError(
+            f"{folder} was trained with code that is not built in. Name its environment, and any encoder, again."
+        ) from None
+    config, facts = _rehearse(request.settings, facts)
+    require_same_spaces(source.facts, facts, "the environment")
+    return start.cautious(config, request.settings), facts
+
+
+def _rehearse(settings: dict[str, Any], facts: Facts | None) -> tuple[Config, Facts]:
     """Set a run up as `train` would, so that whatever it refuses is refused now."""
+    settings = settings | {"ray": None}  # that is the study's, and a trial runs on one node
+    if facts is not None:
+        return resolve(settings, facts, facts.vector_size), facts
     asked = Config(**settings)
     if asked.env is None:
         raise ConfigError("Name an environment, as in: surefoot compare CartPole-v1 --algorithms ppo,a2c")
@@ -129,7 +148,7 @@ def _rehearse(settings: dict[str, Any]) -> tuple[Config, Facts]:
         raise ConfigError("Each trial needs environments of its own. Pass an id, or a function that makes one.")
     if asked.encoder is not None:
         references.load_callable(asked.encoder, {}, "encoder")
-    with prepare(Request(settings | {"ray": None}, typed=[]), View(), None, time.monotonic()) as setup:
+    with prepare(Request(settings, typed=[]), View(), None, time.monotonic()) as setup:
         return setup.config, setup.facts
 
 
