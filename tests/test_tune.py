@@ -8,6 +8,7 @@ from pathlib import Path
 
 import gymnasium as gym
 import jax
+import numpy as np
 import pytest
 from helpers import TINY, tiny_run
 from shell import TINY_FLAGS, cli, printed_command
@@ -65,6 +66,7 @@ def records():
         ("learning_rate", "1e-4..1e-2", [1e-4, 1e-3, 1e-2]),
         ("learning_rate", "1e-4..1e-2 linear", [1e-4, 0.00505, 1e-2]),
         ("gamma", (0.9, 0.999), [0.9, 0.99, 0.999]),
+        ("gamma", tuple(np.array([0.9, 0.999])), [0.9, 0.99, 0.999]),
         ("log_std", "-2..-1", [-2, -1.5, -1]),
         ("epochs", "1..100", [1, 10, 100]),
     ],
@@ -89,8 +91,9 @@ def test_the_usual_space_fits_the_algorithm_and_the_actions(settings, searched):
 
 
 def test_the_search_starts_nearest_to_the_given_settings():
-    plan = plan_of({"gamma": "0.9..0.999", "clip": "0.1..0.4", "epochs": [2, 4]}, env="CartPole-v1", gamma=0.5)
-    assert values_at(plan.space, plan.first_point) == {"gamma": 0.9, "clip": 0.2, "epochs": 4}
+    space = {"gamma": "0.9..0.999", "clip": "0.1..0.4", "epochs": [2, 4], "minibatch_size": [None, 32, 256]}
+    plan = plan_of(space, env="CartPole-v1", gamma=0.5)
+    assert values_at(plan.space, plan.first_point) == {"gamma": 0.9, "clip": 0.2, "epochs": 4, "minibatch_size": 256}
 
 
 def test_a_run_can_be_the_start_and_its_derived_settings_follow_the_searched_ones():
@@ -229,8 +232,9 @@ def test_time_spent_before_an_interruption_counts(monkeypatch):
         assert [record.state for record in search.records] == ["finished"] * trials
 
 
-def test_a_space_of_choices_has_each_tried_once():
-    search = exhaust(search_in("study", {"epochs": [1, 2, 3], "shared": [True, False]}, trials=40), lambda record: 1.0)
+@pytest.mark.parametrize("epochs", [[1, 2, 3], "1..3"])
+def test_a_finite_space_has_each_point_tried_once(epochs):
+    search = exhaust(search_in("study", {"epochs": epochs, "shared": [True, False]}, trials=40), lambda record: 1.0)
     assert len({tuple(record.settings.values()) for record in search.records}) == len(search.records) == 6
 
 

@@ -63,8 +63,7 @@ class Search:
             else optuna.distributions.FloatDistribution(0, 1)
             for name, dimension in space.items()
         }
-        counts = [len(each.examples) if isinstance(each, Choices) else math.inf for each in space.values()]
-        self._size, self._budget = math.prod(counts), budget
+        self._size, self._budget = math.prod(dimension.size for dimension in space.values()), budget
         verbosity = optuna.logging.get_verbosity()
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         pruner = optuna.pruners.SuccessiveHalvingPruner(min_resource=1, reduction_factor=RUNG_FACTOR)
@@ -138,11 +137,13 @@ class Search:
         self._study.sampler = self._optuna.samplers.TPESampler(n_startup_trials=RANDOM_TRIALS, seed=seed)
         asked = self._study.ask(self._distributions)
         self._study.tell(asked, state=self._optuna.trial.TrialState.FAIL)  # which hides it until it is entered
-        tried = [record.point for record in self.records]
-        if asked.params not in tried or self._size == math.inf:
+        if self._size == math.inf:
             return asked.params
-        grid = itertools.product(*(range(len(dimension.examples)) for dimension in self._space.values()))
-        return next(point for indices in grid if (point := dict(zip(self._space, indices, strict=True))) not in tried)
+        tried = [values_at(self._space, record.point) for record in self.records]
+        axes = [itertools.islice(dimension.positions(), len(tried) + 1) for dimension in self._space.values()]
+        grid = (dict(zip(self._space, positions, strict=True)) for positions in itertools.product(*axes))
+        points = itertools.chain([asked.params], grid)
+        return next(point for point in points if values_at(self._space, point) not in tried)
 
     def _enter(self, record: Record) -> None:
         """Tell Optuna all that is known of a trial."""

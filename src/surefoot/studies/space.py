@@ -1,9 +1,10 @@
 """The search space of `tune`: for each setting a range of numbers, or a list of choices."""
 
 import math
+import numbers
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -38,6 +39,14 @@ class Range:
     def examples(self) -> tuple[Any, ...]:
         return self.low, self.high
 
+    @property
+    def size(self) -> float:
+        return self.high - self.low + 1 if isinstance(self.low, int) else math.inf
+
+    def positions(self) -> Iterable[float]:
+        """The share of each whole number."""
+        return map(self.nearest, range(int(self.low), int(self.high) + 1))
+
     def value(self, share: float) -> float:
         """The number that far along, rounded to read well."""
         forward, back = _SCALES[self.scale]
@@ -50,7 +59,7 @@ class Range:
 
     def nearest(self, value: Any) -> float:
         """The share at which the range comes nearest to `value`; its middle, if that is no number."""
-        if not isinstance(value, int | float):
+        if not _is_number(value):
             return 0.5
         low, at, high = map(_SCALES[self.scale][0], (self.low, min(max(value, self.low), self.high), self.high))
         return (at - low) / (high - low)
@@ -65,17 +74,32 @@ class Choices:
 
     examples: tuple[Any, ...]
 
+    @property
+    def size(self) -> int:
+        return len(self.examples)
+
+    def positions(self) -> Iterable[int]:
+        return range(self.size)
+
     def value(self, index: int) -> Any:
         return self.examples[index]
 
     def nearest(self, value: Any) -> int:
-        return self.examples.index(value) if value in self.examples else 0
+        """The index of `value`, or else of the nearest number, or else 0."""
+        if value in self.examples:
+            return self.examples.index(value)
+        gaps = [abs(each - value) if _is_number(each) and _is_number(value) else math.inf for each in self.examples]
+        return gaps.index(min(gaps))
 
     def __str__(self) -> str:
         return ",".join(map(shown, self.examples))
 
 
 Space = dict[str, Range | Choices]
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool)
 
 
 def values_at(space: Space, point: Point) -> dict[str, Any]:
@@ -114,7 +138,7 @@ def read_space(space: SpaceLike) -> Space:
 
 def _dimension(name: str, written: Any) -> Range | Choices:
     refuse_unfair(name)
-    if isinstance(written, tuple) and len(written) == 2 and all(type(end) in (int, float) for end in written):
+    if isinstance(written, tuple) and len(written) == 2 and all(map(_is_number, written)):
         return _range(name, written[0], written[1], "")
     if isinstance(written, Mapping) and written.keys() & {"low", "high", "min", "max"}:
         raise ConfigError(f"{name} has a mapping for a range. Write it as LOW..HIGH, as in 0.1..0.4")
