@@ -28,6 +28,24 @@ def test_a_task_that_raises_or_kills_its_process_loses_no_other():
     assert "exit code 7" in results[2].reason
 
 
+def test_a_process_that_found_no_task_takes_a_later_one():
+    due, processes = [0], set()
+
+    class Due:
+        def __iter__(self):
+            return self
+
+        def __next__(self):
+            if not due:
+                raise StopIteration
+            return due.pop()
+
+    for task, process in run_tasks(lambda task: os.getpid(), Due(), jobs=2):
+        due.extend([] if task else [1, 2])
+        processes.add(process)
+    assert len(processes) == 2
+
+
 def test_no_jobs_means_this_process():
     lock = threading.Lock()
     results = dict(run_tasks(lambda task: [lock][task], range(2), jobs=0))

@@ -1,7 +1,6 @@
 """Running many tasks in a few long-lived processes, each of which keeps what it has traced and compiled."""
 
 import contextlib
-import itertools
 import os
 import selectors
 import signal
@@ -67,20 +66,21 @@ def run_tasks(
     if jobs == 0:
         yield from ((task, _attempt(function, task)) for task in tasks)
         return
-    waiting, running = iter(tasks), {}
+    waiting = iter(tasks)
+    running: dict[int, Task] = {}
     with _open_pool(function, jobs, sources, ray) as pool:
 
-        def occupy(slot: int) -> None:
-            for task in itertools.islice(waiting, 1):
+        def occupy() -> None:
+            """Every free slot asks, since `tasks` may have more again after it has had none."""
+            for slot, task in zip([slot for slot in range(jobs) if slot not in running], waiting, strict=False):
                 running[slot] = task
                 pool.start(slot, task)
 
-        for slot in range(jobs):
-            occupy(slot)
+        occupy()
         while running:
             for slot, result in pool.finished():
                 yield running.pop(slot), result
-                occupy(slot)
+                occupy()
 
 
 @contextlib.contextmanager
