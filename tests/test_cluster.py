@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import cloudpickle
 import jax
@@ -32,6 +33,7 @@ pytest.importorskip("ray")
 from surefoot.cluster import copies, parcel
 from surefoot.cluster.actors import LostError
 from surefoot.cluster.collect import RemoteCollector
+from surefoot.studies import ray_pool
 
 ADDRESS = "127.0.0.1:6379"
 
@@ -174,6 +176,16 @@ def test_a_study_refuses_what_contradicts_ray():
         study(ray_actors=2)
 
 
+def test_a_node_that_cannot_take_trials_stops_the_study_and_fails_no_trial(crew, monkeypatch):
+    monkeypatch.setattr(ray_pool, "Crew", lambda sources: crew)
+    monkeypatch.setattr(ray_pool, "Job", mock.Mock())
+    monkeypatch.setattr(ActorHere, "answer", mock.Mock(side_effect=ConfigError("A node has Surefoot 0.0.")))
+    actors = ray_pool.Actors(abs, [])
+    actors.start(0, -1)
+    with pytest.raises(ConfigError, match="A node has Surefoot"):
+        actors.finished()
+
+
 def test_a_runs_cluster_is_contacted_only_when_it_is_named_again(crew):
     run = tiny_run(ray=ADDRESS, out="run")
     crew.contacted.clear()
@@ -227,6 +239,7 @@ def test_a_folder_that_is_half_copied_back_does_not_pass_for_finished(monkeypatc
     run, written = tiny_run(), []
     files = mirror.read_folder(run.path)
     mirror.write_folder(Path("back"), files | {"stale.safetensors": b""})
+    Path("back/notes.txt").write_text("mine")
 
     def note(path, content):
         written.append((path.name, Path("back/summary.json").exists()))
@@ -234,5 +247,5 @@ def test_a_folder_that_is_half_copied_back_does_not_pass_for_finished(monkeypatc
     monkeypatch.setattr(mirror, "write_atomically", note)
     mirror.write_folder(Path("back"), files)
     names, finished = zip(*written, strict=True)
-    assert not any(finished) and not Path("back/stale.safetensors").exists()
+    assert not any(finished) and not Path("back/stale.safetensors").exists() and Path("back/notes.txt").exists()
     assert names.index("metrics.jsonl") < names.index("latest.safetensors") < names.index("summary.json")

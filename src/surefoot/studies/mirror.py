@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from surefoot.runs.files import write_atomically, writing
-from surefoot.runs.folder import SUMMARY
+from surefoot.runs.folder import EVENTS, SUMMARY
 
 Files = dict[str, bytes]
 
@@ -25,12 +25,15 @@ def read_folder(folder: Path) -> Files:
 
 
 def write_folder(folder: Path, files: Files) -> None:
-    """Make `folder` hold these files, in an order that leaves a run that can be resumed at any moment."""
+    """Make `folder` hold this run, in an order that leaves one that can be resumed at any moment.
+
+    Other files stay, such as an export that the user has made meanwhile.
+    """
     with writing(folder):
         (folder / SUMMARY).unlink(missing_ok=True)
         for name in sorted(files, key=_stage):
             folder.mkdir(parents=True, exist_ok=True)
             write_atomically(folder / Path(name).name, files[name])
-        for path in _paths(folder):
+        for path in [*folder.glob("*.safetensors"), *folder.glob(EVENTS)]:
             if path.name not in files:
                 path.unlink()

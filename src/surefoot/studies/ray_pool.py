@@ -105,11 +105,12 @@ class Actors:
         self._crew.actors[slot].ask("start", task, read_folder(task.folder) if hasattr(task, "folder") else None)
 
     def _follow(self, slot: int) -> list[Any]:
-        """Take an actor's answer. That gives its task's result, or else the actor is asked again."""
+        """Take an actor's answer. That gives its task's result, or else the actor is asked again.
+
+        An error of the actor itself is raised: it is no fault of the task, and every later task would meet it too.
+        """
         try:
             news = self._crew.actors[slot].answer()
-        except SurefootError as error:
-            return [Failure(str(error))]
         except LostError as error:
             self._losses[slot] += 1
             self._crew.hire(slot, self._make)
