@@ -324,6 +324,7 @@ def test_the_usual_space_compiles_in_the_first_trial_only():
     finally:
         jax.monitoring.unregister_event_duration_listener(note)
     assert (len(study.trials), compiled) == (4, {1})
+    assert "surefoot.train(**tuning.settings)" in str(study)  # winner.yaml cannot hold this objective
 
 
 def test_a_killed_study_goes_on_and_its_worker_traces_once():

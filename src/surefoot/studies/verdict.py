@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from surefoot.config.files import placeholders, plain
 from surefoot.errors import command_line
 from surefoot.studies.results import Comparison
 from surefoot.studies.search import Record
@@ -59,6 +60,8 @@ class Tuning(os.PathLike[str]):
 
     def __repr__(self) -> str:
         command = command_line("train", "--config", self.file)
+        if placeholders(plain(self.settings)):  # no file can hold a lambda
+            command = "surefoot.train(**tuning.settings), where tuning is what tune returned"
         return "\n".join([str(self.comparison), "", *self.sentences, f"To train with the winner:\n  {command}"])
 
 
