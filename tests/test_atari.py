@@ -142,3 +142,9 @@ def test_a_game_without_the_extra_says_how_to_install_it(monkeypatch):
     monkeypatch.delitem(gym.registry, "ALE/Pong-v5")
     with pytest.raises(surefoot.SurefootError, match=r'pip install "\.\[atari\]"'):
         surefoot.train("ALE/Pong-v5")
+
+
+@pytest.mark.parametrize("no_limit", [0, None])
+def test_a_game_with_no_frame_limit_is_stepped_by_gymnasium(no_limit):
+    assert "max_num_frames" in ale.obstacle(Source("ALE/Pong-v5", {"max_num_frames_per_episode": no_limit}))
+    assert ale.obstacle(Source("ALE/Pong-v5", {"max_num_frames_per_episode": 1000})) is None

@@ -17,6 +17,7 @@ from typing import Self
 
 from surefoot import references
 from surefoot.envs.source import Source, registered, split_wrapper
+from surefoot.errors import EnvError
 
 MAX_PACKAGE_BYTES = 64 * 2**20
 
@@ -89,7 +90,10 @@ def _contents(module: Path) -> dict[str, bytes]:
                 limit = f"{MAX_PACKAGE_BYTES // 2**20} MiB"
                 warnings.warn(f"{module} is over {limit} and is not sent. Install it on every node.", stacklevel=1)
                 return {}
-            contents[str(name)] = path.read_bytes()
+            try:
+                contents[str(name)] = path.read_bytes()
+            except OSError as error:
+                raise EnvError(f"{path} cannot be sent to the nodes: {error.strerror}. Move it away.") from None
     return contents
 
 

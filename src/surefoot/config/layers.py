@@ -136,7 +136,7 @@ _LINKS = (
     _Link("shared critic_epochs critic_max_grad_norm", "update"),
     _Link("update whole_episodes", "critic_replay"),
     _Link("aid_steps", "gamma"),
-    _Link("gamma", "early_gamma aid_steps"),
+    _Link("gamma", "early_gamma"),
     _Link("gae_lambda", "critic_lambda"),
     _Link("learning_rate", "critic_learning_rate"),
     _Link("learning_rate learning_rate_schedule", "learning_rate settle_steps"),

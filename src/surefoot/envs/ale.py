@@ -21,6 +21,8 @@ def obstacle(source: Source) -> str | None:
         return "ale-py has only Atari games, by their ids"
     if source.wrappers or game.keys() - _KEYWORDS - {"frameskip"} or atari.frame_skip(game) is None:
         return "ale-py's vector environment would drop wrappers, some env_kwargs, or a random frame skip"
+    if not game.get("max_num_frames_per_episode"):
+        return "ale-py's vector environment needs a max_num_frames_per_episode"
     return None
 
 

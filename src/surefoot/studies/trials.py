@@ -4,7 +4,6 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import filelock
 
@@ -54,15 +53,14 @@ def finish_trial(recipe: Recipe, seed: int, folder: Path, steps: int | None = No
     until: dict[str, Any] = {"steps": steps} if steps else {}
     if folder.exists():
         _wait_for_writer(folder)
-    with mock.patch.object(api, "choose_view", lambda quiet: _Silent()):
-        if not has_begun(folder):
-            api.train(preset=recipe.preset, seed=seed, out=folder, **recipe.settings | until)
-        elif not is_finished(folder) or (steps and Run(folder).steps < steps):
-            if latest := checkpoint_to_resume(folder):
-                iterations = [*resumed_after(folder), int(latest.tensors["iterations"])]
-                write_atomically(folder / _RESUMED, json.dumps(iterations).encode())
-            named = {name: value for name, value in recipe.settings.items() if name in (*CODE, *FREE_TO_CHANGE)}
-            api.resume(folder, **named | until)
+    if not has_begun(folder):
+        api.train(preset=recipe.preset, seed=seed, out=folder, quiet=_Silent(), **recipe.settings | until)
+    elif not is_finished(folder) or (steps and Run(folder).steps < steps):
+        if latest := checkpoint_to_resume(folder):
+            iterations = [*resumed_after(folder), int(latest.tensors["iterations"])]
+            write_atomically(folder / _RESUMED, json.dumps(iterations).encode())
+        named = {name: value for name, value in recipe.settings.items() if name in (*CODE, *FREE_TO_CHANGE)}
+        api.resume(folder, quiet=_Silent(), **named | until)
 
 
 def _wait_for_writer(folder: Path) -> None:

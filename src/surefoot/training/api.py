@@ -35,7 +35,7 @@ def train(
     config: ConfigLike | None = None,
     trust: bool = False,
     callback: Callable[["Iteration"], object] | None = None,
-    quiet: bool = False,
+    quiet: bool | View = False,
     **settings: Any,
 ) -> Run:
     """Train a policy, and return its run folder.
@@ -85,7 +85,7 @@ def resume(
     *,
     trust: bool = False,
     callback: Callable[["Iteration"], object] | None = None,
-    quiet: bool = False,
+    quiet: bool | View = False,
     **settings: Any,
 ) -> Run:
     """Go on with a run from its latest checkpoint. `steps` is the new budget in all, not a number to add.

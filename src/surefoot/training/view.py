@@ -169,10 +169,10 @@ class NotebookView(PlainView):
             self._handle.update(text)
 
 
-def choose_view(quiet: bool) -> View:
-    """The view that suits where the output goes."""
+def choose_view(quiet: bool | View) -> View:
+    """The view that suits where the output goes, unless `quiet` is a view already."""
     if quiet:
-        return View()
+        return quiet if isinstance(quiet, View) else View()
     if "IPython" in sys.modules and hasattr(sys.modules["IPython"].get_ipython(), "kernel"):
         return NotebookView()
     return LiveView() if sys.stderr.isatty() and os.environ.get("TERM") not in ("dumb", "unknown") else PlainView()
