@@ -164,18 +164,6 @@ def test_a_gradient_in_pieces_is_that_of_the_whole(settings, monkeypatch):
     jax.tree.map(lambda *pair: np.testing.assert_allclose(*pair, rtol=1e-3, atol=1e-5), gradient(), whole)
 
 
-def test_the_default_rate_settles_unless_one_is_given():
-    def rates(**settings):
-        return [row["learning_rate"] for row in tiny_run(Spot, iterations=4, **settings).metrics]
-
-    run = tiny_run(Spot)
-    assert [row["learning_rate"] for row in run.metrics] == pytest.approx(
-        [3e-3, 3e-3 * (1 - 0.8 * run.metrics[0]["steps"] / 500_000)], rel=1e-6
-    )
-    assert rates(settle_steps=100)[2:] == pytest.approx([6e-4, 6e-4])
-    assert rates(learning_rate=1e-3) == pytest.approx([1e-3] * 4)
-
-
 def test_images_train_with_memory_and_trpo_and_resume():
     for settings in ({"memory": "gru", "history": 2}, {"algorithm": "trpo"}):
         run = tiny_run(Spot, env_kwargs={"shape": (16, 16)}, **settings)

@@ -101,10 +101,9 @@ def _pixels(config: Config, given: dict[str, Any], facts: Facts) -> dict[str, An
         chosen["hidden"] = (256,)
     if config.algorithm == "ppo":
         chosen |= {"epochs": 2, "minibatch_size": 256, "noise_persistence": 0.0, "reward_floor": None}
-        chosen |= {"average_weights": 0.95, "aid_steps": 1_000_000}
-        if not facts.actions.bounded and "learning_rate" not in given:  # a high rate starts sooner, but never settles
-            settles = config.learning_rate_schedule == "constant"
-            chosen |= {"learning_rate": 3e-3, "settle_steps": 500_000 if settles else None}
+        chosen["aid_steps"] = 1_000_000
+        if not facts.actions.bounded:
+            chosen |= {"average_weights": 0.9, "learning_rate": 3e-3}
         if "gamma" not in given and config.aid_steps:  # seeing takes long to learn, and a short horizon hastens it
             chosen["early_gamma"] = 0.98
     return chosen

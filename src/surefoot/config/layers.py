@@ -139,7 +139,6 @@ _LINKS = (
     _Link("gamma", "early_gamma"),
     _Link("gae_lambda", "critic_lambda"),
     _Link("learning_rate", "critic_learning_rate"),
-    _Link("learning_rate learning_rate_schedule", "learning_rate settle_steps"),
     _Link("activation", "critic_activation"),
     _Link("log_std log_std_min log_std_max noise_floor", "noise_floor log_std_min log_std_max"),
 )

@@ -51,7 +51,6 @@ def ignored_settings(config: Config, continuous: bool) -> dict[str, str]:
     for_critic += " critic_warmup"
     of_critic = "value_loss value_clip value_weight normalize_values shared critic_head critic_activation update"
     descent = "optimizer learning_rate learning_rate_schedule epochs minibatch_size max_grad_norm adam_epsilon"
-    descent += " settle_steps"
     rules = [
         (not trpo, "max_kl cg_iterations cg_damping", "only algorithm=trpo reads it"),
         (trpo, "objective target_kl adaptive_kl update", "algorithm=trpo moves the actor by its own rule"),

@@ -178,9 +178,6 @@ class Config(BaseModel):
     average_weights: Fraction = _setting(
         "optimizer", 0.6, "The agent is a moving average of the actor, which keeps this share each iteration.", lt=1
     )
-    settle_steps: Size | None = _setting(
-        "optimizer", None, "Both rates fall to a fifth over this many steps, whatever the budget, and stay there."
-    )
     learning_rate_schedule: Schedule = _setting("optimizer", "constant", "How both learning rates fall.")
     clip_schedule: Schedule = _setting("optimizer", "constant", "How clip falls.")
     entropy_schedule: Schedule = _setting("optimizer", "constant", "How the entropy bonus falls.")

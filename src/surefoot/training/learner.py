@@ -28,7 +28,6 @@ from surefoot.training.placement import Placement
 from surefoot.training.replay import Replay
 from surefoot.training.state import Metrics, State
 
-_SETTLED_RATE = 0.2
 _PLAIN_NUMBERS = (
     "gamma", "gae_lambda", "dual_clip", "value_clip", "value_weight", "adam_epsilon", "log_std_min", "log_std_max",
     "max_kl", "cg_iterations", "cg_damping",
@@ -136,8 +135,6 @@ class Learner:
             schedule(kind, state.progress, config.schedule_end)
             for kind in (config.learning_rate_schedule, config.clip_schedule, config.entropy_schedule)
         )
-        if config.settle_steps:
-            rate *= schedule("linear", state.steps / config.settle_steps, _SETTLED_RATE)
         numbers = {name: getattr(config, name) for name in _PLAIN_NUMBERS} | {
             "learning_rate": config.learning_rate * rate * state.rate_factor,
             "critic_learning_rate": (config.critic_learning_rate or config.learning_rate) * rate,

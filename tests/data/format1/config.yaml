@@ -63,7 +63,6 @@ critic_max_grad_norm: null
 target_kl: null
 adaptive_kl: null
 average_weights: 0.95
-settle_steps: null
 learning_rate_schedule: constant
 clip_schedule: constant
 entropy_schedule: constant
