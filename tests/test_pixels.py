@@ -15,7 +15,7 @@ from surefoot.learning import descent, pieces
 from surefoot.policy import convolutions, pixels
 from surefoot.policy.layers import Layers, Style
 from surefoot.policy.network import Network
-from surefoot.training import learner
+from surefoot.training import improvement
 
 
 class Spot(gym.Env):
@@ -150,7 +150,7 @@ def test_the_defaults_find_the_spot(kwargs):
 @pytest.mark.parametrize("settings", [{"standardize": "minibatch"}, {"memory": "gru", "minibatch_size": None}])
 def test_a_gradient_in_pieces_is_that_of_the_whole(settings, monkeypatch):
     calls = []
-    monkeypatch.setattr(learner, "descend", lambda *given: calls.append(given) or descent.descend(*given))
+    monkeypatch.setattr(improvement, "descend", lambda *given: calls.append(given) or descent.descend(*given))
     tiny_run(Spot, num_envs=5, iterations=1, **settings)
     plan, weights, _, samples, *_, numbers = calls[0]
 
