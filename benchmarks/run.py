@@ -20,6 +20,7 @@ import surefoot
 from surefoot.machine import usable_cores
 
 SEEDS, PEER_SEEDS = (101, 102, 103, 104, 105), (101, 102, 103)
+WALKER_SEEDS = (201, 202, 203, 204, 205)  # the others had a part in choosing the aids for continuous actions
 LANDER, WALKER, PONG = "LunarLander-v3", "BipedalWalker-v3", "PongNoFrameskip-v4"
 SB3, CONTRIB = "stable_baselines3", "sb3_contrib"
 ZOO_LANDER = {"n_steps": 1024, "batch_size": 64, "n_epochs": 4, "gamma": 0.999, "gae_lambda": 0.98, "ent_coef": 0.01}
@@ -102,7 +103,7 @@ def walker(bench):
     """Time to a solved BipedalWalker, against the time of Zoo's 5M steps at SBX's measured rate."""
     rate, _ = bench.fastest_peer("sbx", "PPO", WALKER, 32, 2 * 65536, ZOO_WALKER, normalize=True)
     cold, warm = (bench.train(WALKER, iterations=2, eval_episodes=1, score_episodes=0).seconds for _ in range(2))
-    seconds, story = solve(bench, WALKER, 300)
+    seconds, story = solve(bench, WALKER, 300, WALKER_SEEDS)
     peer = f"SBX {5e6 / rate:,.0f} s for 5M steps at {rate:,.0f} steps/s"
     row("BipedalWalker to 300", f"{story}; a cold cache adds {cold - warm:.1f} s", peer, f"{5e6 / rate / seconds:.0f}×")
 

@@ -218,7 +218,7 @@ class RunWriter:
             METRICS: json.dumps({name: _brief(value) for name, value in row.items()}) + "\n",
         }
         for name, text in texts.items():
-            self.log_sizes[name] += self.append(name, text.encode())
+            self.log_sizes[name] += self.append(name, text.encode()) if text else 0
 
     def sync_logs(self) -> None:
         """Have the logs on disk before a checkpoint that counts on them."""

@@ -181,8 +181,10 @@ class _OnHost:
     """The `Means` of one iteration outside a compiled program."""
 
     def __init__(self, config: Config, method: Method, replay: Replay, iteration: int) -> None:
-        streams = generator(config.seed, Stream.MINIBATCHES, iteration).spawn(2)
-        self._rngs, self._replay = dict(zip(("actor", "critic"), streams, strict=True)), replay
+        self._replay, self._rngs = replay, {}
+        if any(update.replays or update.sequences < math.inf for update in method.updates):  # seeding takes a while
+            streams = generator(config.seed, Stream.MINIBATCHES, iteration).spawn(2)
+            self._rngs = dict(zip(("actor", "critic"), streams, strict=True))
         # Two threads that each start a program on the same several devices could wait for each other for ever.
         self._side_by_side = config.jit and not method.estimator.network.shared and len(method.placement.devices) < 2
 
