@@ -77,6 +77,7 @@ SICK = [
     ("exploration_collapsed", {"env": CONTINUOUS, "log_std": (-0.5, -4), **SHORT_OF_GOAL}),
     ("critic_explains_nothing", {"explained_variance": 0.3, "returns": FLAT}),
     ("critic_explains_nothing", {"explained_variance": -0.1, **SHORT_OF_GOAL}),
+    ("critic_explains_nothing", {"explained_variance": 0.05, "returns": (0, 100, 130, 130), "noise": 170, "rows": 96}),
     ("collapse_after_peak", {"returns": COLLAPSES}),
     ("collapse_after_peak", {"returns": COLLAPSES, "summary": {"solved": True}}),
     ("environment_bound", {"collect_seconds": 2.0}),

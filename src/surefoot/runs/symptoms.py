@@ -16,6 +16,7 @@ _USUAL_KL = 0.02
 _LARGE_KL = 0.2
 _SMALL_KL = 1e-4
 _LEAST_EXPLAINED = 0.4  # targets hold the critic's own values, so even a frozen one explains some
+_NOTHING_EXPLAINED = 0.15
 _LEAST_ENTROPY = 0.1  # as a share of the first
 _SMALL_SIGMA = 0.08
 _LARGE_SIGMA = 1.5
@@ -130,9 +131,9 @@ def exploration_collapsed(run: Vitals) -> Finding | None:
 def critic_explains_nothing(run: Vitals) -> Finding | None:
     """The critic was never any good. One that was, and is no longer, has steady returns with nothing to explain."""
     config, explained = run.config, run.quarters("explained_variance")
-    if not run.stuck or run.repeats_itself or np.isnan(explained[2:]).all():
+    if not (run.stuck or run.creeps) or run.repeats_itself or np.isnan(explained[2:]).all():
         return None
-    if (best := np.nanmax(explained)) >= _LEAST_EXPLAINED:
+    if (best := np.nanmax(explained)) >= (_LEAST_EXPLAINED if run.stuck else _NOTHING_EXPLAINED):
         return None
     settings: dict[str, Any] = {"gae_lambda": max(config.gae_lambda, 0.95), "normalize_values": True}
     if not 3e-4 <= (config.critic_learning_rate or config.learning_rate) <= 0.02:
@@ -141,7 +142,7 @@ def critic_explains_nothing(run: Vitals) -> Finding | None:
         "critic_explains_nothing",
         "The critic explains little or nothing.",
         f"Its median explained variance was at most {best:.2f} in every quarter of the run, where 1 is perfect, and the"
-        f" return has stalled at {run.stretches[-1].mean:.4g}.",
+        f" return has {'stalled at' if run.stuck else 'only crept to'} {run.stretches[-1].mean:.4g}.",
         "Advantages that lean on it are noise. Let it learn, and trust the rewards more. If observations hide part of"
         " the state, add --history 4 or --memory gru.",
         run.accepted(settings),

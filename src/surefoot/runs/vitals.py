@@ -160,6 +160,11 @@ class Vitals:
         return min(map(len, thirds)) < _LEAST_EPISODES or not self._gains(*map(Stretch.of, thirds))
 
     @property
+    def creeps(self) -> bool:
+        """Whether all that the run has gained is less than the deviation between its episodes."""
+        return len(self.stretches) > 1 and self.stretches[-1].mean - self.start.mean < self.stretches[-1].deviation
+
+    @property
     def repeats_itself(self) -> bool:
         """Whether a run with `stretches` has improved, and now nearly all its episodes have the very same return."""
         returns = self.episodes[-self.stretches[-1].episodes :, 1]
