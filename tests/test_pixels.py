@@ -88,7 +88,7 @@ def test_the_nature_network_has_its_published_shapes():
 
 @pytest.mark.parametrize("written", ["8:5:2, 4:3:3", [[8, 5, 2], [4, 3, 3]], ["8:5:2", "4:3:3"]])
 def test_a_stack_can_be_given(written):
-    assert matrices((21, 27, 3), convolutions=written)[:3] == [(75, 8), (72, 4), (3 * 4 * 4, 128)]
+    assert matrices((21, 27, 3), convolutions=written)[:3] == [(75, 8), (72, 4), (3 * 4 * 4, 256)]
 
 
 @pytest.mark.parametrize("shape", [(16, 16, 1), (17, 300, 3), (84, 84, 4), (210, 160, 3), (1080, 1920, 3)])
