@@ -148,10 +148,10 @@ def test_nan_stops_the_run_and_the_last_good_checkpoint_stays(fault, workers, pr
 
 def test_this_process_can_take_a_share_and_the_rollout_stays_the_same():
     source, seen = Source("CartPole-v1"), []
-    facts = inspect_env(source.make())
+    facts, before = inspect_env(source.make()), descendants()  # multiprocessing keeps a tracker once a test has used it
     for own_share in (False, True):
         with contextlib.closing(WorkerPool(2, own_share=own_share)) as pool:
-            assert len(descendants()) == 2 - own_share
+            assert len(descendants() - before) == 2 - own_share
             batch = pool.open(source, facts, range(5))
             steps = itertools.islice(batch.random_walk(seed=0), 60)
             seen.append([batch.buffers.observation["numbers"].copy() for _ in steps])
