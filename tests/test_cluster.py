@@ -93,6 +93,12 @@ def test_a_run_in_shares_equals_a_local_one_and_asks_each_actor_once_an_iteratio
         np.testing.assert_allclose(tensors(shared)[name], tensor, atol=1e-4, err_msg=name)
 
 
+def test_shares_that_hold_actions_count_real_steps():
+    shared, whole = (tiny_run(Walk, action_repeat=3, ray=ray) for ray in ("local", None))
+    assert column(shared, "steps") == column(whole, "steps") and whole.summary["steps"] > 2 * 4 * 16
+    assert sorted(e["length"] for e in shared.episodes) == sorted(e["length"] for e in whole.episodes)
+
+
 @pytest.mark.parametrize("whole_episodes", [False, True])
 def test_shares_join_into_the_rollout_of_one_collector_with_masks_and_memory(whole_episodes):
     settings = TINY | {"env": Gates, "memory": "gru", "memory_size": 4, "whole_episodes": whole_episodes}

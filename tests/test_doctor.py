@@ -63,6 +63,7 @@ FADING = (0.7, 0.01, 0.01, 0.01)
 SICK = [
     ("no_reward", NOTHING_PAID | {"kl": 1.0, "explained_variance": 0.0}),
     ("no_reward", NOTHING_PAID | {"env": CONTINUOUS}),
+    ("no_reward", NOTHING_PAID | {"reward_std": 0.1, "settings": {"action_repeat": 3}}),
     ("steps_too_large", {"kl": 0.8}),
     ("steps_too_large", {"kl": (9, 0.5, 0, 0, 0)}),
     ("steps_too_small", {"kl": 1e-7}),

@@ -150,6 +150,8 @@ KINDS = {
     "mask from a method": (lambda: Gates("method", nested=False), {}),
     "mask in the observation": (lambda: Gates("observation"), {}),
     "nested masks": (NestedMasks, {}),
+    "held actions": (sampler(NUMBERS), {"action_repeat": 3, "memory": "gru", "history": 2}),
+    "held actions with masks": (NestedMasks, {"action_repeat": 3}),
     "odd keys and empty parts": (
         sampler(
             spaces.Dict({"a.b": NUMBERS, "a": spaces.Dict(b=FORCES), "none": spaces.Box(0, 1, (0,))}),

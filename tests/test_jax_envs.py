@@ -24,6 +24,7 @@ from surefoot.policy.distributions import ActionHead
 from surefoot.policy.network import Network
 from surefoot.policy.player import Player
 from surefoot.runs.checkpoints import read_latest
+from surefoot.training.compiled.arena import Arena
 from surefoot.training.compiled.collect import Terms
 from surefoot.training.compiled.draws import Draws
 from surefoot.training.compiled.faults import first_fault, is_sound
@@ -99,6 +100,21 @@ def test_a_reset_is_a_row_of_its_own_after_the_final_observation():
 def test_a_rollout_stops_at_the_budget_and_at_the_rows_in_use():
     assert collected(Clock(), steps=19).rollout.valid.sum(1)[:5].tolist() == [0, 8, 8, 3, 0]
     assert collected(Clock(), rows=4).rollout.valid.any(1).nonzero()[0].tolist() == [1, 2, 3]
+
+
+def test_a_held_action_is_one_row_of_real_steps():
+    _, rollout, tally, trainer, learner = collected(Clock(), steps=8 * 8 + 3, action_repeat=2, history=2)
+    assert rollout.observation["numbers"][1:6, 0].tolist() == [[0, 0], [0, 2], [2, 4], [4, 5], [0, 0]]
+    assert rollout.reward[:6, 0].tolist() == [0, 2, 2, 1, 0, 2]
+    assert rollout.truncated[:, 0].nonzero()[0].tolist() == [3]
+    assert tally.steps.sum(1)[:8].tolist() == [0, 16, 16, 8, 0, 16, 11, 0]
+    played = Arena(trainer.program.game, 2).play(learner.initial_state().policy, np.arange(2), max_steps=3)
+    assert played.returns.tolist() == played.lengths.tolist() == [3, 3]
+
+
+def test_a_held_action_ends_where_the_mask_forbids_it():
+    _, rollout, tally, *_ = collected(Mixed(), action_repeat=3)
+    assert np.isfinite(rollout.reward).all() and set(tally.steps[rollout.valid]) == {1, 2}
 
 
 def test_whole_episodes_start_at_the_first_row_and_are_padded():

@@ -15,7 +15,7 @@ class RemoteCollector:
     """Does what `Collector` does, with the same seeds and noise for each copy."""
 
     def __init__(self, batch: RemoteCopies, network: Network, config: Config) -> None:
-        self.batch, self._network, self._length = batch, network, config.rollout_steps
+        self.batch, self._network, self._most_steps = batch, network, config.steps_per_iteration
         batch.adopt(network, config)
 
     def abandon(self, copies: np.ndarray) -> None:
@@ -25,25 +25,28 @@ class RemoteCollector:
     def collect(self, policy: Policy, iteration: int, steps: int, limit: float) -> tuple[Rollout, list[Episode], int]:
         """The steps that are left before `limit` are shared out like the copies, so no actor needs to ask another."""
         size, shares = self.batch.size, self.batch.shares
-        left = int(min(limit - steps, size * self._length))
+        left = int(min(limit - steps, self._most_steps))
         limits = [steps + left * share.stop // size - left * share.start // size for share in shares]
         answers = self.batch.ask("collect", [(policy, iteration, steps, own) for own in limits])
         parts, endings, counts = zip(*answers, strict=True)
         rollout = jax.tree.map(lambda *arrays: np.concatenate(arrays, axis=1), *parts)
 
-        after_row, episodes = _steps_after_rows(rollout, steps), []
-        for share, part, ended in zip(shares, parts, endings, strict=True):
-            rows = np.searchsorted(_steps_after_rows(part, steps)[:-1], [episode.steps for episode in ended])
+        total = steps + sum(count - steps for count in counts)
+        after_row, episodes = _steps_after_rows(rollout, steps, total), []
+        for share, part, ended, count in zip(shares, parts, endings, counts, strict=True):
+            rows = np.searchsorted(_steps_after_rows(part, steps, count)[:-1], [episode.steps for episode in ended])
             episodes += [
                 episode._replace(steps=int(after_row[row]), copy=share[episode.copy])
                 for episode, row in zip(ended, rows, strict=True)
             ]
         episodes.sort(key=lambda episode: (episode.steps, episode.copy))
-        return rollout, episodes, steps + sum(count - steps for count in counts)
+        return rollout, episodes, total
 
     def saturation(self, rollout: Rollout) -> dict[str, float]:
         return saturation(rollout, self.batch.facts, self._network)
 
 
-def _steps_after_rows(rollout: Rollout, steps: int) -> np.ndarray:
-    return steps + rollout.valid.sum(axis=1).cumsum()
+def _steps_after_rows(rollout: Rollout, before: int, after: int) -> np.ndarray:
+    """The steps are spread evenly over the decisions, which is exact unless holds differ in length."""
+    decisions = rollout.valid.sum(axis=1).cumsum()
+    return before + decisions * (after - before) // max(decisions[-1], 1)

@@ -133,7 +133,8 @@ def _without_critic(config: Config, given: dict[str, Any], facts: Facts) -> dict
 def _rollout(config: Config, given: dict[str, Any], facts: Facts) -> dict[str, Any]:
     multiple = given.get("sequence_length", 16) if config.memory != "none" else 1
     if config.whole_episodes:
-        length = facts.time_limit or 1000
+        held = 1 if facts.mask_source else config.action_repeat  # a mask can end any hold after one step
+        length = math.ceil((facts.time_limit or 1000) / held)
     else:
         of_images = config.algorithm == "ppo" and facts.observations.image_ranges
         length = max((512 if of_images else _SAMPLES_PER_ROLLOUT.get(config.algorithm, 2048)) // config.num_envs, 8)
@@ -160,7 +161,7 @@ def _budget(config: Config, given: dict[str, Any], facts: Facts) -> dict[str, An
         own_threshold = config.eval_every != 0 and config.eval_env is None
         chosen["target"] = given.get("target", facts.reward_threshold if own_threshold else None)
         chosen["steps"] = STEPS_WITHOUT_TARGET if chosen["target"] is None else STEPS_WITH_TARGET
-    by_iterations = config.iterations and config.iterations * config.num_envs * config.rollout_steps
+    by_iterations = config.iterations and config.iterations * config.steps_per_iteration
     return chosen | {"schedule_steps": config.steps or by_iterations or chosen.get("steps", STEPS_WITHOUT_TARGET)}
 
 

@@ -207,6 +207,9 @@ class Config(BaseModel):
     log_std: Real = _setting("network", -0.5, "The first log σ of continuous actions, whose range counts as ±1.")
     log_std_min: Real = _setting("network", -5.0, "The least log σ.")
     log_std_max: Real = _setting("network", 2.0, "The greatest log σ.")
+    action_repeat: Size = _setting(
+        "network", 1, "Hold each action for this many steps. Rollouts, gamma and history then count decisions.", le=1000
+    )
     history: Size = _setting("network", 1, "The policy sees this many of the latest observations.")
     memory: Literal["none", "gru"] = _setting("network", "none", "A recurrent core after the trunk.")
     memory_size: Size = _setting("network", 64, "Width of the recurrent core.", le=8192)
@@ -233,6 +236,11 @@ class Config(BaseModel):
         if callable(value) or (info.field_name.endswith("env") and hasattr(value, "step")):
             return value
         raise ValueError("it must be a name, a reference such as module:name, or a callable")
+
+    @property
+    def steps_per_iteration(self) -> int:
+        """The most steps that a rollout takes."""
+        return self.num_envs * self.rollout_steps * self.action_repeat
 
     def given(self) -> dict[str, Any]:
         """The settings that were set, as opposed to left to their defaults."""

@@ -93,6 +93,8 @@ def fault_in(
 class Batch(abc.ABC):
     """Copies of one environment that advance together. Messages call them by their `indices`."""
 
+    can_idle = True  # a copy can wait while others step, and keep its episode
+
     def __init__(self, facts: Facts, buffers: Buffers, indices: range | None = None) -> None:
         self.facts = facts
         self.buffers = buffers

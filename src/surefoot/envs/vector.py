@@ -25,6 +25,8 @@ class VectorBatch(Batch):
     idle but had to step, or that was caught in a reset of the whole vector, reports its episode as LOST.
     """
 
+    can_idle = False
+
     def __init__(self, env: gym.vector.VectorEnv, facts: Facts) -> None:
         super().__init__(facts, Buffers(facts, env.num_envs))
         self.env = env

@@ -90,6 +90,11 @@ def imitate(
 def _request(request: Request) -> Request:
     """Whatever a file of settings says, a clone needs no run and no cluster. It has less noise than a new policy."""
     asked = Config(**request.settings)
+    if asked.action_repeat > 1:
+        raise ConfigError(
+            "Demonstrations have an action for every step, so a clone cannot hold its own. Clone with action_repeat=1,"
+            f" and then train with --start-from CLONE --action-repeat {asked.action_repeat}."
+        )
     settings = {name: value for name, value in request.settings.items() if name not in ("start_from", "ray")}
     typed = [name for name in request.typed if name != "ray_actors"]
     return Request({"log_std": min(max(_LOG_STD, asked.log_std_min), asked.log_std_max)} | settings, typed)

@@ -43,7 +43,11 @@ _RESULTS = (
         missing="No evaluation",
     ),
     Panel("length", "Episode length", f"Steps in a training episode, as {_AVERAGE}.", missing=_NO_EPISODE),
-    Panel("reward", "Reward per step", "The mean over each rollout. It needs no episode to end."),
+    Panel(
+        "reward",
+        "Reward per step",
+        "The mean over each rollout. It needs no episode to end. A held action counts as one step.",
+    ),
     _TIME,
 )
 _UPDATES = (

@@ -11,18 +11,20 @@ import gymnasium as gym
 import numpy as np
 
 from surefoot.config.settings import Config
+from surefoot.envs.observations import Observation
 from surefoot.envs.probe import Facts
 from surefoot.envs.source import Source
 from surefoot.errors import ConfigError, EnvError
 from surefoot.machine import prepare_jax
+from surefoot.policy.holding import Holder
 from surefoot.policy.network import LOG_STD, Network
-from surefoot.policy.player import Player, Policy
+from surefoot.policy.player import Policy
 from surefoot.runs import checkpoints, trust
 from surefoot.runs.folder import Run
 
 
 class Agent:
-    """A policy with all that it was trained with: observation statistics, action ranges, history and memory."""
+    """A policy with all that it was trained with: statistics, action ranges, history, memory and action repeat."""
 
     def __init__(self, config: Config, facts: Facts, policy: Policy, unnamed: trust.Unnamed | None = None) -> None:
         prepare_jax()
@@ -32,7 +34,7 @@ class Agent:
         self.network = Network.create(config, facts)
         self.unnamed = unnamed or trust.Unnamed({}, "load", Path())
         self._rng = np.random.default_rng()
-        self._player: Player | None = None
+        self._player: Holder | None = None
         self._started = np.ones(0, bool)
 
     @property
@@ -60,11 +62,14 @@ class Agent:
         """The action for an observation, ready for `env.step`; or the actions for a vector environment's batch.
 
         It is the likeliest action, unless `sample` is true. `mask` says which discrete options are allowed.
+        Call it at every step: an agent with an `action_repeat` gives the same action again until its hold ends.
         """
         count = self.facts.observations.batch_size(observation)
         allowed = self._mask(observation, mask, count or 1)
-        self._player = player = self._having_seen(observation, count or 1, self._player)
-        self._started = np.zeros(count or 1, bool)
+        flat = self._flat(observation, count or 1)
+        player, started = self._player_for(count or 1, self._player)
+        player.follow(flat, allowed, ~started, started)
+        self._player, self._started = player, np.zeros(count or 1, bool)
         head, actions = self.network.head, self.facts.actions
         noise = head.noise(self._rng, (count or 1,), self.policy.weights.get(LOG_STD, 0.0)) if sample else None
         continuous, choices = player.decide(allowed, noise)
@@ -75,7 +80,10 @@ class Agent:
         if not self.network.critic:
             raise ConfigError("This agent was trained with no critic, so it has no values. Train with critic=true.")
         count = self.facts.observations.batch_size(observation)
-        values = self._having_seen(observation, count or 1, copy.copy(self._player)).value()
+        flat = self._flat(observation, count or 1)
+        player, started = self._player_for(count or 1, copy.copy(self._player))
+        player.observe(flat, ~started, started)  # within a hold too, as if a decision were due
+        values = player.value()
         return float(values[0]) if count is None else values
 
     def make_env(self, **kwargs: Any) -> gym.Env:
@@ -83,19 +91,21 @@ class Agent:
         self.unnamed.refuse(trust.ENVIRONMENT)
         return Source(self.config.env, self.config.env_kwargs, self.config.wrappers).make(**kwargs)
 
-    def _having_seen(self, observation: Any, count: int, player: Player | None) -> Player:
-        """`player`, or a new one for a new size of batch, once it has taken in the observation."""
+    def _flat(self, observation: Any, count: int) -> Observation:
         flat = self.facts.observations.flatten(observation, count)
         if fault := self.facts.observations.fault(flat):
             raise EnvError(f"The {fault[1]}. The agent cannot act on it.")
-        started = self._started
+        return flat
+
+    def _player_for(self, count: int, player: Holder | None) -> tuple[Holder, np.ndarray]:
+        """`player`, or a new one for a new size of batch; and which of its episodes begin now."""
+        network, started = self.network, self._started
         if player is None or count != len(started):
-            if (self.network.memory_size or self.network.history > 1) and not started.all():
+            if (network.memory_size or network.history > 1 or network.action_repeat > 1) and not started.all():
                 raise ConfigError(f"The agent remembers {len(started)} episodes, not {count}. Call reset() first.")
-            player, started = Player(self.network, count), np.ones(count, bool)
+            player, started = Holder(network, count), np.ones(count, bool)
             player.use(self.policy)
-        player.observe(flat, ~started, started)
-        return player
+        return player, started
 
     def _mask(self, observation: Any, mask: Any, count: int) -> np.ndarray | None:
         source = self.facts.mask_source

@@ -64,6 +64,7 @@ class Network:
     shared: bool
     history: int
     memory_size: int  # 0 for none
+    action_repeat: int
 
     @classmethod
     def create(cls, config: Config, facts: Facts) -> Self:
@@ -103,6 +104,7 @@ class Network:
             shared=config.shared and config.critic,
             history=history,
             memory_size=config.memory_size if config.memory != "none" else 0,
+            action_repeat=config.action_repeat,
         )
 
     @property

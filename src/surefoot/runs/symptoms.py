@@ -29,14 +29,21 @@ _SLOW_STEP_SECONDS = 2e-4
 def no_reward(run: Vitals) -> Finding | None:
     """Every step pays the same, and so does every episode. Where only lengths differ, they are the signal."""
     rewards, returns = run.column("reward"), run.episodes[:, 1]
-    if not len(rewards) or np.ptp(rewards) or run.column("reward_std").any() or (len(returns) and np.ptp(returns)):
+    if not len(rewards) or (len(returns) and np.ptp(returns)):
         return None
+    # A hold that its episode cuts short pays less than the others, so there many equal returns have to be enough.
+    held, varied = run.config.action_repeat > 1, np.ptp(rewards) or run.column("reward_std").any()
+    if varied and not (held and run.stretches):
+        return None
+    paid = f"In {run.steps:,} steps," if held else f"All {run.steps:,} steps paid {rewards[0]:.4g}, and"
+    if held and not varied:
+        paid += f" every decision paid {rewards[0]:.4g}, and"
     episodes = f"all {len(returns):,} episodes returned {returns[0]:.4g}" if len(returns) else "no episode ended"
     persistence = max(0.95, _rounded(1 - (1 - run.config.noise_persistence) / 2))
     return Finding(
         "no_reward",
         "No reward has ever told one action from another.",
-        f"All {run.steps:,} steps paid {rewards[0]:.4g}, and {episodes}.",
+        f"{paid} {episodes}.",
         "Make exploration keep its direction for longer, so that it travels further. If that finds nothing, check"
         " that the reward can be reached, and then shape it, start nearer to it, or begin from demonstrations.",
         run.accepted({"noise_persistence": min(persistence, 0.99), **_wider_noise(run, 0.0)}),

@@ -107,7 +107,7 @@ def _budget(of_presets: list[dict[str, Any]]) -> dict[str, Any]:
 
 
 def _steps_at_most(config: Config) -> int:
-    by_iterations = config.iterations and config.iterations * config.num_envs * config.rollout_steps
+    by_iterations = config.iterations and config.iterations * config.steps_per_iteration
     return min(steps for steps in (config.steps, by_iterations) if steps)
 
 

@@ -101,7 +101,7 @@ def make_tuning_plan(
         raise ConfigError(f"The search trains on seed {asked.seed}, so that one is not fresh. List other seeds.")
     config = start.variants[0].config
     assert config.steps is not None
-    steps = rung_steps(config.steps, rungs, config.critic_warmup + config.num_envs * config.rollout_steps)
+    steps = rung_steps(config.steps, rungs, config.critic_warmup + config.steps_per_iteration)
     plan = TuningPlan(start, request.settings | {"steps": config.steps}, {}, asked.seed, steps)
 
     chosen = _without(own_space or default_space(start.variants[0]), hold)

@@ -1,8 +1,9 @@
 """Collecting rollouts."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from surefoot.config.settings import Config
@@ -10,8 +11,9 @@ from surefoot.envs.batch import IDLE, LOST, NO_SEED, RESET, STEP, Batch
 from surefoot.envs.probe import Facts
 from surefoot.learning.aids import aid_strength
 from surefoot.learning.samples import Rollout
+from surefoot.policy.holding import Holder
 from surefoot.policy.network import LOG_STD, Network
-from surefoot.policy.player import Player, Policy
+from surefoot.policy.player import Policy
 from surefoot.seeds import Stream, draw_seeds, generator
 
 _ALIGNMENT = 64  # bytes, at which JAX reads a NumPy array in place
@@ -50,6 +52,13 @@ def saturation(rollout: Rollout, facts: Facts, network: Network) -> dict[str, fl
     return {"saturation": float(at_bounds(network, facts, rollout.continuous[rollout.valid]).mean())}
 
 
+def _within(steps: float, commands: np.ndarray) -> np.ndarray:
+    """`commands`, in which no more than so many copies step."""
+    if len(commands) > steps:
+        commands[np.flatnonzero(commands == STEP)[int(steps) :]] = IDLE
+    return commands
+
+
 class Collector:
     """Plays the training copies. Episodes carry on from one rollout to the next, unless `whole_episodes` is set."""
 
@@ -60,7 +69,7 @@ class Collector:
         self.batch, self._config = batch, config
         self._copies = config.num_envs if is_share else batch.size
         self._own = slice(batch.indices.start, batch.indices.stop) if is_share else slice(None)
-        self._player = Player(network, batch.size)
+        self._player = Holder(network, batch.size)
         self._seeder = generator(config.seed, Stream.ENVIRONMENTS, iteration)
         self._seeds = draw_seeds(self._seeder, self._copies)[self._own]  # for each copy's next reset
         if is_share:  # each draws later seeds when it needs them
@@ -68,6 +77,7 @@ class Collector:
         self._needs_reset = np.ones(batch.size, bool)
         self._first = np.zeros(batch.size, bool)
         self._returns = np.zeros(batch.size)
+        self._open_rows: list[np.ndarray] = []  # each copy's last row, for the holds that outlast a rollout
 
     def abandon(self, copies: np.ndarray) -> None:
         """Give up the episodes of these copies, which broke or were lent to evaluation, and seed them anew."""
@@ -76,25 +86,36 @@ class Collector:
 
     def collect(self, policy: Policy, iteration: int, steps: int, limit: float) -> tuple[Rollout, list[Episode], int]:
         """A rollout, the episodes that ended in it, and the run's steps after it, from `steps` up to `limit`."""
-        config, player, buffers = self._config, self._player, self.batch.buffers
+        config, player = self._config, self._player
         length, head = config.rollout_steps, player.network.head
         player.use(policy)
         self._needs_reset |= config.whole_episodes
         while self._needs_reset.any() and (config.whole_episodes or (self._seeds != NO_SEED).any()):
             self._advance(np.where(self._needs_reset, RESET, IDLE))
 
-        rollout, episodes = self._empty_rollout(), []
+        rollout = self._empty_rollout()
         rng = generator(config.seed, Stream.ACTIONS, iteration)
         persistence = noise_persistence(config, steps)
         noise = head.noise(rng, (length, self._copies), policy.weights.get(LOG_STD, 0.0), persistence)[:, self._own]
         lost_life = np.zeros_like(rollout.terminated)
+        fill = self._fill if config.action_repeat == 1 else self._fill_with_holds
+        episodes, steps = fill(rollout, lost_life, noise, steps, limit)
+        return rollout._replace(terminated=rollout.terminated | lost_life), episodes, steps
+
+    def saturation(self, rollout: Rollout) -> dict[str, float]:
+        return saturation(rollout, self.batch.facts, self._player.network)
+
+    def _fill(
+        self, rollout: Rollout, lost_life: np.ndarray, noise: np.ndarray, steps: int, limit: float
+    ) -> tuple[list[Episode], int]:
+        """A row is one advance of the batch."""
+        config, player, buffers = self._config, self._player, self.batch.buffers
+        length, head, episodes = config.rollout_steps, player.network.head, []
         after_end = IDLE if config.whole_episodes else RESET
         rows = rows_in_use(config, steps)
         for row in range(length):
             self._record_observation(rollout, row)
-            commands = np.where(self._needs_reset, after_end, STEP)
-            if steps + len(commands) > limit:
-                commands[np.flatnonzero(commands == STEP)[int(limit - steps) :]] = IDLE
+            commands = _within(limit - steps, np.where(self._needs_reset, after_end, STEP))
             if row >= rows or not commands.any():
                 break
             if buffers.mask is not None:
@@ -111,20 +132,78 @@ class Collector:
             rollout.terminated[row], rollout.truncated[row] = buffers.terminated, buffers.truncated
             steps += int(np.count_nonzero(stepped))
             if self._needs_reset.any():
-                episodes += self._endings(rollout, row, steps, infos)
+                episodes += self._endings(rollout, steps, infos)
         else:
             self._record_observation(rollout, length)
-        return rollout._replace(terminated=rollout.terminated | lost_life), episodes, steps
+        return episodes, steps
 
-    def saturation(self, rollout: Rollout) -> dict[str, float]:
-        return saturation(rollout, self.batch.facts, self._player.network)
+    def _fill_with_holds(
+        self, rollout: Rollout, lost_life: np.ndarray, noise: np.ndarray, steps: int, limit: float
+    ) -> tuple[list[Episode], int]:
+        """A row is a decision and the steps for which it is held.
+
+        A copy whose hold ends early waits for the others, so that one call of the policy serves them all. Where copies
+        cannot wait, each fills its rows at its own pace until one has no more. A hold that is then unfinished becomes
+        its copy's first row in the next rollout.
+        """
+        config, buffers, episodes = self._config, self.batch.buffers, []
+        rows, after_end = rows_in_use(config, steps), IDLE if config.whole_episodes else RESET
+        columns, copies = jax.tree.leaves((rollout._replace(memory={}), lost_life)), np.arange(self.batch.size)
+        holding, waits = self._holding(), False
+        row = np.where(holding, 0, -1)  # the latest that each copy has begun
+        for column, open_row in zip(columns, self._open_rows, strict=False):
+            column[0, holding] = open_row[holding]
+        while steps < limit:
+            if waits and holding.any():
+                commands = np.where(holding, STEP, IDLE)
+            else:
+                full = ~holding & (row + 1 == rows)
+                if full.any() and not config.whole_episodes:
+                    break
+                self._needs_reset |= full
+                commands = np.where(self._needs_reset, after_end, STEP)
+                if not commands.any():
+                    break
+                beginning = ~holding & (commands != IDLE)
+                row, waits = row + beginning, self.batch.can_idle
+                self._begin_rows(rollout, row[beginning], copies[beginning], noise[row, copies])
+
+            lives = buffers.lives.copy() if config.episodic_life else None
+            stepped, infos = self._advance(_within(limit - steps, commands))
+            at = row[stepped], copies[stepped]
+            if lives is not None:
+                lost_life[at] |= (buffers.lives < lives)[stepped]
+            rollout.valid[at] = True
+            rollout.reward[at] += buffers.reward[stepped]
+            rollout.terminated[at], rollout.truncated[at] = buffers.terminated[stepped], buffers.truncated[stepped]
+            steps, holding = steps + len(at[0]), self._holding()
+            if self._needs_reset.any():
+                episodes += self._endings(rollout, steps, infos)
+        self._open_rows = [column[row, copies] for column in columns] if holding.any() else []
+        rollout.valid[row[holding], copies[holding]] = False
+        self._record_observation(rollout, (row + 1, copies))
+        return episodes, steps
+
+    def _holding(self) -> np.ndarray:
+        return (self._player.left > 0) & ~self._needs_reset
+
+    def _begin_rows(self, rollout: Rollout, rows: np.ndarray, copies: np.ndarray, noise: np.ndarray) -> None:
+        """Decide for these copies, each in its own row."""
+        player, buffers, at = self._player, self.batch.buffers, (rows, copies)
+        self._record_observation(rollout, at, copies)
+        if buffers.mask is not None:
+            rollout.mask[at] = buffers.mask[copies]
+        continuous, choices = player.decide(buffers.mask, noise)
+        rollout.continuous[at], rollout.choices[at] = continuous[copies], choices[copies]
+        buffers.continuous[:], buffers.choices[:] = player.network.head.squash(continuous), choices
 
     def _advance(self, commands: np.ndarray) -> tuple[np.ndarray, dict[int, dict[str, float]]]:
         buffers = self.batch.buffers
         buffers.command[:], buffers.seed[:] = commands, self._seeds
         infos = self.batch.advance()
         stepped, started = buffers.command == STEP, buffers.command == RESET
-        self._player.observe(buffers.observation, stepped, started)
+        over = buffers.terminated | buffers.truncated
+        self._player.follow(buffers.observation, buffers.mask, stepped, started, over)
         self._returns += buffers.reward
         self._first &= ~stepped
         if started.any():
@@ -132,23 +211,24 @@ class Collector:
             self._first[started], self._needs_reset[started] = True, False
         if LOST in buffers.command:
             self.abandon(np.flatnonzero(buffers.command == LOST))
-        self._needs_reset |= buffers.terminated | buffers.truncated
+        self._needs_reset |= over
         return stepped, dict(infos)
 
-    def _endings(self, rollout: Rollout, row: int, steps: int, infos: dict[int, dict[str, float]]) -> list[Episode]:
-        """The episodes that ended in this row. Those that broke in it are struck from the rollout."""
-        for copy in (self.batch.buffers.command == LOST).nonzero()[0]:
+    def _endings(self, rollout: Rollout, steps: int, infos: dict[int, dict[str, float]]) -> list[Episode]:
+        """The episodes that ended in the latest advance. Those that broke in it are struck from the rollout."""
+        buffers = self.batch.buffers
+        for copy in (buffers.command == LOST).nonzero()[0]:
             ends = np.flatnonzero(rollout.terminated[:, copy] | rollout.truncated[:, copy])
             rollout.valid[ends.max(initial=-1) + 1 :, copy] = False
         return [
             Episode(steps, copy, float(self._returns[copy]), int(self.batch.episode_steps[copy]), infos.get(copy, {}))
-            for copy in (rollout.terminated[row] | rollout.truncated[row]).nonzero()[0].tolist()
+            for copy in (buffers.terminated | buffers.truncated).nonzero()[0].tolist()
         ]
 
-    def _record_observation(self, rollout: Rollout, row: int) -> None:
+    def _record_observation(self, rollout: Rollout, at: Any, copies: Any = slice(None)) -> None:
         for name, array in self._player.observation.items():
-            rollout.observation[name][row] = array
-        rollout.first[row] = self._first
+            rollout.observation[name][at] = array[copies]
+        rollout.first[at] = self._first[copies]
 
     def _empty_rollout(self) -> Rollout:
         buffers, length = self.batch.buffers, self._config.rollout_steps

@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from surefoot.envs.batch import IDLE, LOST, RESET, STEP, Batch
+from surefoot.policy.holding import Holder
 from surefoot.policy.network import LOG_STD, Network
-from surefoot.policy.player import Player, Policy
+from surefoot.policy.player import Policy
 
 
 class Played(NamedTuple):
@@ -31,7 +32,7 @@ def play(
 
     A free copy takes the next seed, and every episode is played out, so short ones are not favored.
     """
-    buffers, head, player = batch.buffers, network.head, Player(network, batch.size)
+    buffers, head, player = batch.buffers, network.head, Holder(network, batch.size)
     player.use(policy)
     waiting = list(range(len(seeds)))[::-1]
     returns, lengths = np.zeros(len(seeds)), np.zeros(len(seeds), int)
@@ -63,7 +64,7 @@ def play(
             else:
                 waiting.append(episode[copy])
         commands[started] = STEP
-        player.observe(buffers.observation, stepped, started)
+        player.follow(buffers.observation, buffers.mask, stepped, started)
         noise = None if rng is None else head.noise(rng, (batch.size,), policy.weights.get(LOG_STD, 0.0))
         continuous, buffers.choices[:] = player.decide(buffers.mask, noise)
         buffers.continuous[:] = head.squash(continuous)

@@ -110,7 +110,7 @@ class Learner:
         """
         config = self.config
         counts_iterations = config.iterations is not None and config.steps is None
-        advance = config.num_envs * config.rollout_steps if counts_iterations else steps
+        advance = config.steps_per_iteration if counts_iterations else steps
         learned, metrics = (state, {}) if result is None else self._adopt(state, *result, dials.numbers)
         progress = state.progress + advance / config.schedule_steps
         return learned._replace(iterations=state.iterations + 1, steps=state.steps + steps, progress=progress), metrics

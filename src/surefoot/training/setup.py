@@ -48,7 +48,8 @@ class Setup:
         self.view.say(f"{action} {config.algorithm.upper()} on {name} to {goal}, seed {config.seed}, in {folder}")
         masks = f"; action masks from {self.facts.mask_source}" if self.facts.mask_source else ""
         horizon = f"schedule horizon {config.schedule_steps:,} steps"
-        self.view.say(f"{config.num_envs} × {config.rollout_steps} steps a rollout, {horizon}{masks}. {self.stepping}")
+        rows = "steps" if config.action_repeat == 1 else f"decisions of {config.action_repeat} steps"
+        self.view.say(f"{config.num_envs} × {config.rollout_steps} {rows} a rollout, {horizon}{masks}. {self.stepping}")
 
 
 @contextlib.contextmanager

@@ -23,7 +23,7 @@ _WARMUP_STEPS = 8192
 _RATE_SHARE = 0.25
 _VALUE_SAMPLES = 8192  # the most that the old value statistics weigh, since the rewards may have changed
 
-_SUGGESTED = ("gamma", "initialization", "log_std_min", "log_std_max", "precision")
+_SUGGESTED = ("gamma", "action_repeat", "initialization", "log_std_min", "log_std_max", "precision")
 _OF_CRITIC = ("critic_head", "critic_activation", "normalize_values")
 # The settings that give the actor's weights their meaning. The encoder is code, and is checked against its weights.
 _OF_ACTOR = [
@@ -83,7 +83,7 @@ def cautious(config: Config, given: Collection[str]) -> Config:
     chosen: dict[str, Any] = {"noise_persistence": 0.0, "action_penalty": 0.0, "noise_floor": None, "early_gamma": None}
     chosen["rollout_growth"] = 0
     if config.critic:
-        by_iterations = (config.iterations or np.inf) * config.num_envs * config.rollout_steps
+        by_iterations = (config.iterations or np.inf) * config.steps_per_iteration
         chosen["critic_warmup"] = int(min(_WARMUP_STEPS, by_iterations / 4, (config.steps or np.inf) / 4))
     if "learning_rate" not in given and config.algorithm != "trpo":
         chosen["learning_rate"] = _RATE_SHARE * config.learning_rate

@@ -83,6 +83,7 @@ distribution: gaussian
 log_std: -0.5
 log_std_min: -5.0
 log_std_max: 2.0
+action_repeat: 1
 history: 1
 memory: none
 precision: float32

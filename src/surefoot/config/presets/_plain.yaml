@@ -66,6 +66,7 @@ distribution: gaussian
 log_std: 0.0
 log_std_min: -20.0
 log_std_max: 2.0
+action_repeat: 1
 history: 1
 memory: none
 memory_size: 64

@@ -37,7 +37,7 @@ def check_agreement(content: bytes, agent: Agent, interface: Interface) -> int:
         session = runtime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
     except Exception as error:  # its errors have no common base
         raise RunError(f"onnxruntime cannot load the exported policy: {error}\n{_REMEDY}") from error
-    for _ in range(STEPS):
+    for _ in range(steps := STEPS * agent.network.action_repeat):
         parts = _observations(agent, rng)
         feed = {port.name: parts[port.address] for port in interface.ports("observation")}
         feed |= {port.name: _masks(agent, rng) for port in interface.ports("mask")}
@@ -52,7 +52,7 @@ def check_agreement(content: bytes, agent: Agent, interface: Interface) -> int:
         ours, theirs = np.array([pick(each, port.address) for each in expected]), np.array([f[port] for f in found])
         if not _agree(ours, theirs, pick(agent.action_space, port.address)):
             raise RunError(f"In onnxruntime, the exported policy's `{port.name}` is not the agent's. {_REMEDY}")
-    return COPIES * STEPS
+    return COPIES * steps
 
 
 def _agree(ours: np.ndarray, theirs: np.ndarray, leaf: Leaf) -> bool:

@@ -64,6 +64,10 @@ class Interface:
             state.append((("underway",), (), "bool"))  # so that zeros mean a new episode, and not a past of zeros
         if network.memory_size:
             state.append((("memory",), (network.memory_size,), "float32"))
+        if network.action_repeat > 1:
+            state.append((("hold", "left"), (), "int32"))
+            parts = ("continuous", facts.actions.bounded, "float32"), ("choices", facts.actions.sizes, "int32")
+            state += [(("hold", name), (len(numbers),), dtype) for name, numbers, dtype in parts if numbers]
         mask = [((), (sum(facts.actions.sizes),), "bool")] if facts.mask_source in ("info", "method") else []
         inputs = _space_ports("observation", facts.observation_space) + _ports("mask", mask) + _ports("state", state)
         outputs = _space_ports("action", facts.action_space) + _ports("next_state", state)
@@ -79,6 +83,7 @@ class Interface:
             "outputs": list(map(asdict, self.outputs)),
             "instructions": self.instructions,
             "environment": _environment(agent),
+            "action_repeat": agent.network.action_repeat,
             "observation_space": to_json(agent.observation_space),
             "action_space": to_json(agent.action_space),
         }
@@ -124,6 +129,8 @@ def _instructions(agent: Agent, has_state: bool) -> list[str]:
         steps.append(
             f"Pass {origin} as `mask`, flat: a flag for each of the {counts} options, true where it is allowed."
         )
+    if (repeat := agent.network.action_repeat) > 1:
+        steps.append(f"Run it at every step of the environment. It holds each action for {repeat} steps by itself.")
     if has_state:
         steps.append("Pass each `next_state` output back as the `state` input of the same name, at the next step.")
         steps.append("Set a row of every `state` input to zeros when its episode starts.")

@@ -59,7 +59,7 @@ def _play(game: Game, policy: Policy, keys: Any, max_steps: Any) -> tuple[Any, A
 
     def advance(copies: Copies) -> Copies:
         step_keys = scramble(keys[:, None], 2 * copies.length[:, None] + np.arange(2))
-        return game.step(copies, playing(copies), step_keys, game.decide(policy, normalize, copies))[0]
+        return game.hold(copies, playing(copies), step_keys, game.decide(policy, normalize, copies), max_steps)[0]
 
     copies = game.reset(jax.tree.map(jnp.asarray, game.blank(len(keys))), jnp.ones(len(keys), bool), keys)
     copies = jax.lax.while_loop(lambda copies: playing(copies).any(), advance, copies)

@@ -4,7 +4,6 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from surefoot.envs.jax_env import KEY
 from surefoot.learning.samples import Rollout
@@ -28,6 +27,7 @@ class Tally(NamedTuple):
     total: Any
     length: Any
     info: dict[str, Any]
+    steps: Any  # that the row took of the budget
 
 
 def collect(
@@ -44,10 +44,10 @@ def collect(
         decision, stepped = game.decide(policy, normalize, before, noise), ~before.over & in_use
         # Resetting first spares the environment a step from a state that it never made. No copy uses its key twice.
         copies = before if whole_episodes else game.reset_if_any(before, before.over & in_use, keys)
-        copies, step = game.step(copies, stepped, keys, decision)
+        copies, step = game.hold(copies, stepped, keys, decision)
         action = before.mask, decision.continuous, decision.choices
         result = step.reward, step.terminated, step.truncated, stepped
-        tally = Tally(copies.total, copies.length, step.info)
+        tally = Tally(copies.total, copies.length, step.info, jnp.where(stepped, copies.length - before.length, 0))
         return copies, (Rollout(before.observation, before.first, {}, *action, *result), tally)
 
     rows = jnp.arange(length) < terms.rows, noise, draws.words((length, size, *KEY.shape))
@@ -58,7 +58,9 @@ def collect(
         (after.observation, after.first),
     )
     # Steps past the budget are dropped afterwards, since to count in each row would make devices wait for each other.
-    valid = rollout.valid & (jnp.cumsum(rollout.valid, dtype=np.int32).reshape(length, size) <= terms.steps)
+    excess = jnp.maximum(jnp.cumsum(tally.steps).reshape(length, size) - terms.steps, 0)
+    tally = tally._replace(steps=jnp.maximum(tally.steps - excess, 0))
+    valid = tally.steps > 0
     rollout = rollout._replace(
         observation=observation,
         first=first,

@@ -12,8 +12,10 @@ from surefoot.envs.jax_env import KEY, EnvState, JaxEnv, Parts, Step
 from surefoot.envs.observations import Observation
 from surefoot.envs.spaces import builder
 from surefoot.numpy_tracing import traced
+from surefoot.policy.holding import goes_on
 from surefoot.policy.network import Network
 from surefoot.policy.player import Normalizer, Policy, compiled_step, remember
+from surefoot.training.compiled.draws import scramble
 
 
 class Copies(NamedTuple):
@@ -93,6 +95,27 @@ class Game:
         tallies = copies.total + step.reward, copies.length + 1
         after = Copies(step.state, observation, mask, memory, jnp.zeros_like(over), over, *tallies)
         return _choose(which, after, copies), step
+
+    def hold(
+        self, copies: Copies, which: Any, keys: Any, decision: Decision, max_steps: Any = 2**30
+    ) -> tuple[Copies, Step]:
+        """As `step`, for as long as the action is held, with the rewards summed. No episode passes `max_steps`."""
+        if (repeat := self.network.action_repeat) == 1:
+            return self.step(copies, which, keys, decision)
+
+        def once(carry: tuple[Copies, Any], number: Any) -> tuple[tuple[Copies, Any], Any]:
+            now, holding = carry
+            own_keys = scramble(keys[:, None], 2 * number + np.arange(2))
+            # History and memory move on once, from where they were at the decision.
+            after, step = self.step(now._replace(observation=copies.observation), holding, own_keys, decision)
+            after, ends = _choose(holding, after, now), holding & after.over
+            lasts = goes_on(self.network.head, max_steps - after.length, decision.choices, after.mask)
+            info = {name: jnp.where(ends, value, 0) for name, value in step.info.items()}
+            results = jnp.where(holding, step.reward, 0), ends & step.terminated, ends & step.truncated, info
+            return (after, holding & ~ends & lasts), results
+
+        (after, _), results = jax.lax.scan(once, (copies, which), jnp.arange(repeat))
+        return after, Step({}, {}, *jax.tree.map(lambda rows: rows.sum(0).astype(rows.dtype), results))
 
     def _seeing(
         self, copies: Copies, parts: Parts, next_memory: dict[str, Any], which: Any, starting: bool

@@ -82,7 +82,7 @@ def iterate(
     if any(facts.actions.bounded):
         flags = traced(functools.partial(at_bounds, program.game.network, facts), rollout.continuous)
         metrics["saturation"] = flags.mean(where=rollout.valid[..., None])
-    outcome = Outcome(rollout.valid.sum(1), rollout.terminated | rollout.truncated, tally, is_sound(facts, rollout))
+    outcome = Outcome(tally.steps.sum(1), rollout.terminated | rollout.truncated, tally, is_sound(facts, rollout))
     carried = program.place(means.carried._replace(copies=copies))
     return program.method.placement.whole(learned), carried, metrics, outcome
 

@@ -46,7 +46,7 @@ class CompiledTrainer:
     def iterate(self, state: State) -> tuple[State, Metrics, list[Episode]]:
         """The state after one more iteration, its metrics, and the episodes that ended in it."""
         config, program, dials = self._learner.config, self.program, self._learner.dials(state)
-        left = min((config.steps or math.inf) - state.steps, program.size * program.length)
+        left = min((config.steps or math.inf) - state.steps, config.steps_per_iteration)
         rows, persistence = rows_in_use(config, state.steps), noise_persistence(config, state.steps)
         terms = Terms(np.int32(rows), np.int32(left), np.float32(persistence))
         key = generator(config.seed, Stream.ACTIONS, state.iterations).integers(2**32, size=2, dtype=np.uint32)
