@@ -115,7 +115,8 @@ def _drawing_variables() -> Iterator[None]:
     """Tell pygame and MuJoCo how to draw where there is no display, unless the user has."""
     wanted = {"PYGAME_HIDE_SUPPORT_PROMPT": "1"}
     if sys.platform == "linux" and not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
-        wanted |= {"SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy"}
+        # Not the dummy video driver, which highway-env takes as a request to draw nothing.
+        wanted |= {"SDL_VIDEODRIVER": "offscreen", "SDL_AUDIODRIVER": "dummy"}
         wanted |= {"MUJOCO_GL": "egl"} if ctypes.util.find_library("EGL") else {}
     added = {name: value for name, value in wanted.items() if name not in os.environ}
     os.environ.update(added)
