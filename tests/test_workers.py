@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
@@ -17,13 +18,13 @@ from envs_tools import collect, open_batch, walk
 from helpers import tiny_run
 
 import surefoot
-from surefoot.envs.cost import StepCost
+from surefoot.envs.cost import StepCost, time_steps
 from surefoot.envs.fleet import Fleet, choose_workers
 from surefoot.envs.probe import inspect_env
 from surefoot.envs.source import Source
 from surefoot.envs.workers import WorkerPool
 from surefoot.errors import ConfigError, EnvError
-from surefoot.machine import usable_cores
+from surefoot.machine import queued_seconds, usable_cores
 
 WITH_TESTS = os.environ | {"PYTHONPATH": str(Path(__file__).parent)}
 
@@ -235,6 +236,23 @@ def test_a_simulator_that_waits_gets_a_worker_for_each_copy_and_a_cheap_one_gets
         with Fleet(Source(env), 3) as fleet:
             fleet.start_workers(3)
             assert place in fleet.describe()
+
+
+def test_waiting_for_a_core_on_a_busy_machine_is_not_taken_for_a_simulator_that_waits(monkeypatch):
+    spent, statistics = {"running": 0, "queued": 0}, Path("schedstat")
+
+    def crowded(*result):
+        spent.update(running=spent["running"] + 10**7, queued=spent["queued"] + 3 * 10**7)
+        statistics.write_text("{running} {queued} 1\n".format(**spent))
+        return result
+
+    clocks = SimpleNamespace(
+        process_time=lambda: spent["running"] / 1e9, perf_counter=lambda: sum(spent.values()) / 1e9
+    )
+    monkeypatch.setattr("surefoot.envs.cost.time", clocks)
+    monkeypatch.setattr("surefoot.envs.cost.queued_seconds", lambda: queued_seconds(statistics))
+    env = altered(crowded)()
+    assert time_steps(env, inspect_env(env)) == pytest.approx((0.01, 0.01))
 
 
 @pytest.mark.parametrize(

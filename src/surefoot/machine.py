@@ -20,6 +20,14 @@ def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
     return cores
 
 
+def queued_seconds(statistics: Path = Path("/proc/thread-self/schedstat")) -> float:
+    """How long this thread has waited for a core that others held. Only Linux tells; elsewhere it is 0."""
+    try:
+        return int(statistics.read_bytes().split()[1]) / 1e9
+    except (OSError, ValueError, IndexError):
+        return 0.0
+
+
 def compile_cache() -> Path | None:
     """This user's folder of programs compiled for this kind of CPU; None if there is no private place for one.
 

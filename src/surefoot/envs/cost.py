@@ -8,10 +8,11 @@ import gymnasium as gym
 
 from surefoot.envs.copies import Copies
 from surefoot.envs.probe import Facts
+from surefoot.machine import queued_seconds
 
 
 class StepCost(NamedTuple):
-    """The seconds that one step takes on the clock, and of this process's CPU."""
+    """The seconds that one step takes on the clock, less any wait for a free core; and of this process's CPU."""
 
     seconds: float
     cpu_seconds: float
@@ -28,9 +29,10 @@ class _Stopwatch(gym.Wrapper[Any, Any, Any, Any]):
         return self.env.reset(**kwargs)  # Wrapper's own would add `options`, which not every environment takes
 
     def step(self, action: Any) -> Any:
-        cpu_start, start = time.process_time(), time.perf_counter()
+        queued, cpu_start, start = queued_seconds(), time.process_time(), time.perf_counter()
         result = self.env.step(action)
-        self.costs.append(StepCost(time.perf_counter() - start, time.process_time() - cpu_start))
+        seconds, cpu_seconds = time.perf_counter() - start, time.process_time() - cpu_start
+        self.costs.append(StepCost(max(seconds - (queued_seconds() - queued), 0), cpu_seconds))
         return result
 
 
