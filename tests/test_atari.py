@@ -140,7 +140,7 @@ def test_a_game_without_the_extra_says_how_to_install_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "ale_py", None)
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     monkeypatch.delitem(gym.registry, "ALE/Pong-v5")
-    with pytest.raises(surefoot.SurefootError, match=r'pip install "\.\[atari\]"'):
+    with pytest.raises(surefoot.SurefootError, match=r'pip install "ale-py>=[^"]*" "opencv-python-headless"$'):
         surefoot.train("ALE/Pong-v5")
 
 

@@ -56,7 +56,7 @@ def test_a_missing_extra_is_refused_and_nothing_is_written(monkeypatch):
     before = contents(run)
     monkeypatch.setitem(sys.modules, "tensorboardX.proto.event_pb2", None)
     result = cli("train", "CartPole-v1", "--tensorboard", "--iterations", 1, "--out", "new", *QUICK_FLAGS)
-    assert result.code == 2 and 'pip install ".[tensorboard]"' in result.err
+    assert result.code == 2 and 'pip install "tensorboardx>=' in result.err.lower()
     with pytest.raises(ConfigError, match="tensorboard"):
         surefoot.resume(run, iterations=3, tensorboard=True, quiet=True)
     assert not Path("new").exists() and contents(run) == before

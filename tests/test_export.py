@@ -372,7 +372,7 @@ def test_without_onnxruntime_the_file_is_written_unchecked_and_without_onnx_the_
     assert Path(surefoot.export(agent, "policy.onnx")).exists()
     assert "not checked" in capsys.readouterr().out
     monkeypatch.setitem(sys.modules, "onnx", None)
-    with pytest.raises(ConfigError, match=r"\[onnx\]"):
+    with pytest.raises(ConfigError, match=r'pip install "onnx>.* "onnxruntime>'):
         surefoot.export(agent, "policy.onnx")
 
 

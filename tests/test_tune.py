@@ -188,7 +188,7 @@ def test_bad_input_is_refused_before_anything_is_written(arguments, message):
 
 def test_without_optuna_the_error_says_how_to_install_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "optuna", None)
-    with pytest.raises(ConfigError, match=r'pip install "\.\[tune\]"'):
+    with pytest.raises(ConfigError, match="`tune` extra: pip install"):
         surefoot.tune("CartPole-v1")
 
 

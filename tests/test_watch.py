@@ -11,6 +11,7 @@ from pathlib import Path
 import gymnasium as gym
 import imageio_ffmpeg
 import numpy as np
+import pygame
 import pytest
 from envs_own import Gates, Walk
 from envs_tools import untrained_agent
@@ -130,7 +131,7 @@ def test_a_failing_or_missing_encoder_is_an_error(run, monkeypatch):
     with pytest.raises(RunError, match="ffmpeg ended with code 1"):
         surefoot.watch(run, video="agent.mp4", episodes=3, quiet=True)
     monkeypatch.setitem(sys.modules, "imageio_ffmpeg", None)
-    with pytest.raises(ConfigError, match=r"\[video\]"):
+    with pytest.raises(ConfigError, match='pip install "imageio-ffmpeg'):
         surefoot.watch(run, video="agent.mp4")
     assert not list(Path().iterdir())
 
@@ -193,6 +194,20 @@ def test_what_cannot_be_shown_is_refused_with_the_reason(run, keywords, message)
     with pytest.raises(surefoot.SurefootError, match=message):
         surefoot.watch(run, **{"video": "agent.gif"} | keywords)
     assert not list(Path().iterdir())
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only there is a driver chosen")
+def test_an_environment_that_draws_nothing_on_the_dummy_driver_is_drawn_with_no_display(run, monkeypatch):
+    def render(self):  # as highway-env does
+        pygame.display.init()
+        driver = pygame.display.get_driver()
+        pygame.display.quit()
+        return bar(0) * (driver != "dummy")
+
+    for name in ("DISPLAY", "WAYLAND_DISPLAY", "SDL_VIDEODRIVER"):
+        monkeypatch.delenv(name, raising=False)
+    surefoot.watch(run, video="agent.gif", env=drawing(Walk, render), quiet=True)
+    np.testing.assert_array_equal(read_gif("agent.gif")[0][0], bar(0))
 
 
 def test_with_no_display_the_error_offers_a_video(run, monkeypatch):

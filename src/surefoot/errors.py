@@ -43,10 +43,19 @@ def require(module: str, extra: str) -> Any:
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
-        raise ConfigError(
-            f"This needs {error.name}, which comes with the `{extra}` extra. In Surefoot's folder:"
-            f' pip install ".[{extra}]"'
-        ) from error
+        raise ConfigError(f"This needs {error.name}, of the `{extra}` extra: {install_command(extra)}") from error
+
+
+def install_command(extra: str) -> str:
+    """The command that adds an extra. It names the packages, since an install from a wheel or a URL has no folder."""
+    from importlib import metadata
+
+    try:
+        entries = [entry.partition(";") for entry in metadata.requires("surefoot") or ()]
+    except metadata.PackageNotFoundError:  # a checkout that is only on the path
+        entries = []
+    packages = [package.strip() for package, _, marker in entries if re.search(f"extra == .{extra}.$", marker)]
+    return "pip install " + " ".join(f'"{package}"' for package in packages or [f".[{extra}]"])
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:

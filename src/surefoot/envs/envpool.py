@@ -12,7 +12,7 @@ import numpy as np
 from surefoot.envs.batch import IDLE, RESET, STEP, Batch, Buffers, EndInfo
 from surefoot.envs.probe import Facts
 from surefoot.envs.source import Source
-from surefoot.errors import ConfigError
+from surefoot.errors import ConfigError, install_command
 
 # Ids on which a policy trained in EnvPool scores within 5% in Gymnasium (benchmarks/envpool_match.py), each with
 # the EnvPool family that holds it.
@@ -24,7 +24,6 @@ EQUIVALENT = {
     "LunarLanderContinuous-v3": "box2d",
     "Pendulum-v1": "classic_control",
 }
-_INSTALL = 'pip install "envpool>=1.2.4,<1.3"'
 
 
 def obstacle(source: Source, insist: bool = False) -> str | None:
@@ -37,7 +36,7 @@ def obstacle(source: Source, insist: bool = False) -> str | None:
     if not insist and spec.id not in EQUIVALENT:
         return "EnvPool's version is not known to be equivalent"
     if importlib.util.find_spec("envpool") is None:
-        return f"EnvPool, the `fast` extra, is not installed ({_INSTALL})"
+        return f"EnvPool, the `fast` extra, is not installed ({install_command('fast')})"
     return None
 
 
