@@ -152,6 +152,7 @@ def no_licence():
     ("env", "settings", "error", "message"),
     [
         ("CartPol-v1", {}, EnvError, "Did you mean CartPole-v1"),
+        ("highway-v0", {}, EnvError, "as in package:highway-v0"),
         ("envs_own:Wlak", {}, EnvError, "Did you mean Walk"),
         ("no_such_module:make", {}, ConfigError, "Cannot import 'no_such_module'"),
         ("missing.py:make", {}, ConfigError, "There is no file"),

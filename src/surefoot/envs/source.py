@@ -5,6 +5,7 @@ import inspect
 import traceback
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from types import ModuleType
 from typing import Any
 
 import gymnasium as gym
@@ -97,7 +98,7 @@ class Source:
             home, _, name = target.rpartition(":")
             module = references.import_home(home) if home else None
             if not callable(target := getattr(module, name, None)):
-                spec = find_spec(name, [] if module is None else dir(module))
+                spec = find_spec(name, module)
                 return lambda **kwargs: gym.make(spec.id, **{"disable_env_checker": True, **kwargs})
         if _wants_index(target) and "index" not in self.kwargs:
             return lambda **kwargs: target(index=index, **kwargs)
@@ -156,13 +157,15 @@ def registered(name: str) -> EnvSpec | None:
     return max(versions, key=lambda spec: spec.version or 0, default=None)
 
 
-def find_spec(name: str, other_names: list[str]) -> EnvSpec:
-    """As `registered`, but an unknown name is an error that offers near ids and `other_names`."""
+def find_spec(name: str, module: ModuleType | None) -> EnvSpec:
+    """As `registered`, but an unknown name is an error that offers near ids, and near names in `module`."""
     if spec := registered(name):
         return spec
+    near = did_you_mean(name, [*gym.registry, *(dir(module) if module else ())])
+    package = "" if module else f" If a package registers it, name that too, as in package:{name}."
     raise EnvError(
-        f"Unknown environment {name!r}.{did_you_mean(name, [*gym.registry, *other_names])}"
-        " Name your own as module:Id, module:factory or path/to/file.py:factory."
+        f"Unknown environment {name!r}.{near}{package} Name your own as module:Id, module:factory or"
+        " path/to/file.py:factory."
     )
 
 
