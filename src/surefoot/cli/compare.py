@@ -4,7 +4,7 @@ import argparse
 from typing import Any
 
 import surefoot
-from surefoot.cli.flags import add_settings, settings_of, value_of
+from surefoot.cli.flags import add_settings, add_task, task_of, value_of
 from surefoot.config.files import parse
 from surefoot.config.settings import Config
 from surefoot.errors import ConfigError, RunError
@@ -35,21 +35,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def add_study_flags(parser: argparse.ArgumentParser) -> None:
     """The flags that `tune` has too."""
-    parser.add_argument("environment", nargs="?", metavar="ENV", help=Config.model_fields["env"].description)
+    add_task(parser)
     parser.add_argument("--seeds", nargs="+", default=["5"], metavar="N", help="How many, or which, as in 3,4,5. [5]")
     parser.add_argument("--jobs", type=int, metavar="N", help="Trials at a time; 0 is in this process. [one a core]")
-    parser.add_argument("--preset", metavar="NAME", help="Start from a preset.")
-    parser.add_argument("--config", metavar="FILE", help="Start from a YAML file of settings.")
     parser.add_argument("--quiet", action="store_true", help="Show only the table and errors.")
 
 
 def study_arguments(arguments: argparse.Namespace) -> dict[str, Any]:
     """Those flags and the settings, as keywords."""
-    settings = {"env": arguments.environment} | settings_of(arguments)
-    if arguments.environment not in (None, settings["env"]):
-        raise ConfigError("The environment is named twice. Leave out --env.")
-    own = {name: getattr(arguments, name) for name in ("jobs", "preset", "config", "quiet")}
-    return settings | own | {"seeds": _seeds(",".join(arguments.seeds))}
+    own = {"jobs": arguments.jobs, "quiet": arguments.quiet, "seeds": _seeds(",".join(arguments.seeds))}
+    return task_of(arguments) | own
 
 
 def run(arguments: argparse.Namespace) -> None:

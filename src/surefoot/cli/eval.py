@@ -7,16 +7,13 @@ import os
 import sys
 from collections.abc import Iterator
 
-from surefoot.cli.flags import add_run, add_settings, settings_of
+from surefoot.cli.flags import add_playing, add_run, add_settings, playing_of
 from surefoot.training.api import EVALUATE_SETTINGS, evaluate
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_run(parser)
-    parser.add_argument("--episodes", type=int, default=100, metavar="N", help="How many episodes to play. [100]")
-    parser.add_argument("--seed", type=int, default=0, dest="episode_seed", metavar="N", help="Seeds the episodes. [0]")
-    parser.add_argument("--sample", action="store_true", help="Sample actions, in place of taking the likeliest.")
-    parser.add_argument("--checkpoint", choices=["best", "latest"], default="best", help="Which policy plays. [best]")
+    add_playing(parser, episodes=100)
     parser.add_argument("--json", action="store_true", help="Print one JSON object.")
     add_settings(parser, EVALUATE_SETTINGS)
 
@@ -36,15 +33,7 @@ def _prints_to_standard_error() -> Iterator[None]:
 
 def run(arguments: argparse.Namespace) -> None:
     with _prints_to_standard_error():
-        score = evaluate(
-            arguments.run,
-            episodes=arguments.episodes,
-            seed=arguments.episode_seed,
-            sample=arguments.sample,
-            checkpoint=arguments.checkpoint,
-            trust=arguments.trust,
-            **settings_of(arguments),
-        )
+        score = evaluate(arguments.run, **playing_of(arguments))
     low, high, length = float(score.returns.min()), float(score.returns.max()), float(score.lengths.mean())
     if arguments.json:
         main = {"mean": score.mean, "std": score.std, "episodes": score.episodes}

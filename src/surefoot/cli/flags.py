@@ -3,12 +3,13 @@
 import argparse
 import re
 import typing
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from surefoot.config.files import parse
+from surefoot.config.other_names import OTHER_NAMES
 from surefoot.config.settings import Config, group_of
-from surefoot.errors import ConfigError
+from surefoot.errors import ConfigError, command_line, did_you_mean
 
 _SWITCHES = {f"--{name.replace('_', '-')}" for name, field in Config.model_fields.items() if field.annotation is bool}
 _TRUTH = {"true": "--", "false": "--no-"}
@@ -64,6 +65,12 @@ def normalized(arguments: list[str]) -> list[str]:
     return result
 
 
+def instead_of(flag: str, known: Collection[str]) -> str:
+    """As `did_you_mean` for an unknown flag, unless it is another library's name for one of the `known`."""
+    ours = "--" + OTHER_NAMES.get(flag.removeprefix("--").replace("-", "_"), "").replace("_", "-")
+    return f" Surefoot's counterpart is {ours}." if ours in known else did_you_mean(flag, known)
+
+
 def value_of(name: str, text: Any) -> Any:
     """A flag's text as the value of the setting `name`. `Config` reads numbers, and checks everything."""
     if name == "wrappers":
@@ -84,7 +91,40 @@ def settings_of(arguments: argparse.Namespace) -> dict[str, Any]:
     return {name: value_of(name, text) for name, text in vars(arguments).items() if name in Config.model_fields}
 
 
-def add_run(parser: argparse.ArgumentParser) -> None:
+def add_task(parser: argparse.ArgumentParser) -> None:
+    """Give `parser` the environment to train on, and the preset or file that its settings are laid over."""
+    parser.add_argument("environment", nargs="?", metavar="ENV", help=Config.model_fields["env"].description)
+    parser.add_argument("--preset", metavar="NAME", help="Start from a preset; `surefoot presets` lists them.")
+    parser.add_argument("--config", metavar="FILE", help="Start from a YAML file of settings.")
+
+
+def task_of(arguments: argparse.Namespace) -> dict[str, Any]:
+    """Those arguments and the settings, as keywords."""
+    environment = arguments.environment
+    settings = {"env": environment} | settings_of(arguments)
+    if environment not in (None, settings["env"]):
+        raise ConfigError(f"Both {environment!r} and {settings['env']!r} name the environment. Give one.")
+    if (environment or "").endswith((".yaml", ".yml")):
+        command = command_line(arguments.command, "--config", environment)
+        raise ConfigError(f"That is a file of settings. Use: {command}")
+    return settings | {"preset": arguments.preset, "config": arguments.config}
+
+
+def add_run(parser: argparse.ArgumentParser, meaning: str = "A run folder.") -> None:
     """Give `parser` a run folder to work on, and the flag that trusts it."""
-    parser.add_argument("run", metavar="RUN", help="A run folder.")
+    parser.add_argument("run", metavar="RUN", help=meaning)
     parser.add_argument("--trust", action="store_true", help="Import the code that the run refers to.")
+
+
+def add_playing(parser: argparse.ArgumentParser, episodes: int) -> None:
+    """Give `parser` the flags of a command that plays a run's policy, by default for so many `episodes`."""
+    parser.add_argument("--episodes", type=int, default=episodes, metavar="N", help=f"Episodes to play. [{episodes}]")
+    parser.add_argument("--seed", type=int, default=0, dest="episode_seed", metavar="N", help="Seeds the episodes. [0]")
+    parser.add_argument("--sample", action="store_true", help="Sample actions, in place of taking the likeliest.")
+    parser.add_argument("--checkpoint", choices=["best", "latest"], default="best", help="Which policy plays. [best]")
+
+
+def playing_of(arguments: argparse.Namespace) -> dict[str, Any]:
+    """Those flags, `--trust` and the settings, as keywords."""
+    own = {name: getattr(arguments, name) for name in ("episodes", "sample", "checkpoint", "trust")}
+    return own | {"seed": arguments.episode_seed} | settings_of(arguments)

@@ -5,6 +5,7 @@ import gc
 import importlib
 import os
 import sys
+from types import ModuleType
 from typing import NoReturn
 
 import surefoot
@@ -33,7 +34,8 @@ class _Parser(argparse.ArgumentParser):
         raise ConfigError(f"{message}. See: {self.prog} --help")
 
 
-def _dispatch(arguments: list[str]) -> None:
+def parse(arguments: list[str]) -> argparse.Namespace:
+    """The arguments of a command, with its name as `command`."""
     listing = "\n".join(f"  {name:<10}{summary}" for name, summary in COMMANDS.items())
     top = _Parser(
         prog="surefoot",
@@ -47,16 +49,20 @@ def _dispatch(arguments: list[str]) -> None:
     name, *rest = arguments
     if name not in COMMANDS:
         raise ConfigError(f"Unknown command {name!r}.{did_you_mean(name, COMMANDS)} See: surefoot --help")
-    from surefoot.cli.flags import normalized
+    from surefoot.cli.flags import instead_of, normalized
 
-    command = importlib.import_module(f"surefoot.cli.{name}")
     parser = _Parser(prog=f"surefoot {name}", description=COMMANDS[name], allow_abbrev=False)
-    command.configure(parser)
+    parser.set_defaults(command=name)
+    _module(name).configure(parser)
     parsed, unknown = parser.parse_known_args(normalized(rest))
     if unknown:
-        near = did_you_mean(unknown[0].partition("=")[0], parser._option_string_actions)
+        near = instead_of(unknown[0].partition("=")[0], parser._option_string_actions)
         raise ConfigError(f"Unknown argument {unknown[0]!r}.{near} See: surefoot {name} --help")
-    command.run(parsed)
+    return parsed
+
+
+def _module(command: str) -> ModuleType:
+    return importlib.import_module(f"surefoot.cli.{command}")
 
 
 def program() -> NoReturn:
@@ -72,7 +78,8 @@ def main(arguments: list[str] | None = None) -> NoReturn:
     """Run a command. An error that the user can fix is one message: exit code 2 for a setting, 1 for the rest."""
     arguments = sys.argv[1:] if arguments is None else arguments
     try:
-        _dispatch(arguments)
+        parsed = parse(arguments)
+        _module(parsed.command).run(parsed)
         sys.stdout.flush()
     except SurefootError as error:
         message = str(error)

@@ -19,7 +19,7 @@ from surefoot.envs import envpool
 from surefoot.envs.probe import Facts
 from surefoot.errors import ConfigError
 from surefoot.runs.folder import has_begun
-from surefoot.runs.trust import names_cluster
+from surefoot.runs.trust import ENVIRONMENT, names_cluster
 
 ConfigLike = Config | Mapping[str, Any] | str | os.PathLike[str]
 
@@ -27,7 +27,6 @@ ConfigLike = Config | Mapping[str, Any] | str | os.PathLike[str]
 _MARKS_OF_A_RUN = {"jit", "checkpoint_seconds", *(name for name in Config.model_fields if group_of(name) == "stepping")}
 # The rules ask whether these were given, so to give one is a change, whatever its value.
 _COUNT_WHEN_GIVEN = {"num_envs", "gamma", "gae_lambda", "learning_rate", "activation"}
-_ENVIRONMENT = ("env", "env_kwargs", "wrappers")
 # Layers are laid before any environment is made, so these stand in for its spaces.
 _NUMBERS, _IMAGE = gym.spaces.Box(-1, 1, (1,)), gym.spaces.Box(0, 255, (84, 84, 1), np.uint8)
 _ANY_FACTS = Facts(_NUMBERS, _NUMBERS)
@@ -52,7 +51,7 @@ class Layer:
         """The settings that a run recorded with the values that the rules choose. In any other layer there are none."""
         if not self._is_of_run:
             return set()
-        settings = {name: value for name, value in self.settings.items() if name not in _ENVIRONMENT}
+        settings = {name: value for name, value in self.settings.items() if name not in ENVIRONMENT}
         names = max((derived_names(settings, self._facts(space)) for space in (_NUMBERS, _IMAGE)), key=len)
         if settings.get("critic_warmup"):  # a run that starts from a policy lowers only the actor's rate
             usual = {name: value for name, value in settings.items() if name != "learning_rate"}

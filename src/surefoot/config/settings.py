@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
 
 from surefoot.config.convolutions import canonical
+from surefoot.config.other_names import OTHER_NAMES
 from surefoot.envs.jax_sources import Ready, is_jax_env
 from surefoot.errors import ConfigError, did_you_mean
 
@@ -262,6 +263,12 @@ def _explain(error: ValidationError, settings: Mapping[str, Any]) -> str:
     return "\n".join(
         f"{name} cannot be {settings[name]!r:.80}: {', or '.join(dict.fromkeys(why))}."
         if name in Config.model_fields
-        else f"Unknown setting {name!r}.{did_you_mean(name, Config.model_fields) or ' See: surefoot train --help'}"
+        else f"Unknown setting {name!r}.{_instead_of(name)}"
         for name, why in reasons.items()
     )
+
+
+def _instead_of(name: str) -> str:
+    if name in OTHER_NAMES:
+        return f" Surefoot's counterpart is {OTHER_NAMES[name]}."
+    return did_you_mean(name, Config.model_fields) or " See: surefoot train --help"

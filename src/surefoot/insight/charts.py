@@ -15,9 +15,8 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter
 
 # Okabe and Ito's colors, which readers with color blindness can tell apart.
-BLUE, RED, GREEN, PINK, ORANGE, SKY, BLACK = _COLORS = (
-    "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#222222",
-)  # fmt: skip
+_COLORS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#222222")
+BLUE, RED, GREEN, *_, BLACK = _COLORS
 GRAY = "#777777"
 TARGET: dict[str, Any] = {"color": GRAY, "linestyle": "--", "linewidth": 1}
 _DASHES = ("-", "--", ":", "-.")

@@ -5,12 +5,12 @@ import math
 from pathlib import Path
 from typing import Any
 
-from surefoot.config.defaults import BUDGETS
 from surefoot.insight.charts import label
 from surefoot.insight.history import History
 from surefoot.insight.overlay import MEDIANS, Series, name_of, sets_of_seeds
 from surefoot.insight.pages import Html, element, group, section, table
 from surefoot.runs.doctor import Finding
+from surefoot.training.budget import budget_in_words
 from surefoot.training.view import duration
 
 _NAMED_RUNS = 5  # beside a finding
@@ -31,7 +31,7 @@ _CLONING = {
 def describe(history: History) -> list[str]:
     """A sentence on what the run was, and one on how far it got."""
     settings, summary = history.settings, history.summary
-    budget = " or ".join(f"{settings[name]:,} {name}" for name in BUDGETS if settings.get(name))
+    budget = budget_in_words(settings)
     goal = (
         f"for {budget}" if settings.get("target") is None else f"to a score of {settings['target']:g}, within {budget}"
     )

@@ -14,6 +14,7 @@ from surefoot.envs.source import Source
 from surefoot.errors import ConfigError
 from surefoot.studies.trials import Recipe
 from surefoot.studies.variants import Choice, Variant, expand
+from surefoot.training.budget import budget_in_words
 
 DEFAULT_STEPS = 200_000
 EVALUATIONS = 20
@@ -34,7 +35,7 @@ class Plan:
     @property
     def title(self) -> str:
         config = self.variants[0].config
-        budget = " or ".join(f"{getattr(config, name):,} {name}" for name in BUDGETS if getattr(config, name))
+        budget = budget_in_words(dict(config))
         return f"{Source(config.env).name}, {budget}, {len(self.seeds)} seed{'s' * (len(self.seeds) > 1)}"
 
 

@@ -1,6 +1,15 @@
 """How much of a run's budget is spent."""
 
+from collections.abc import Mapping
+from typing import Any
+
+from surefoot.config.defaults import BUDGETS
 from surefoot.config.settings import Config
+
+
+def budget_in_words(settings: Mapping[str, Any]) -> str:
+    """As in `200,000 steps or 5 minutes`."""
+    return " or ".join(f"{settings[name]:,} {name}" for name in BUDGETS if settings.get(name))
 
 
 def amounts(steps: int, iterations: int, seconds: float) -> dict[str, float]:

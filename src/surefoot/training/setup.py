@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from surefoot.config import defaults
 from surefoot.config.layers import Request
-from surefoot.config.relevance import refuse_ignored
+from surefoot.config.relevance import has_schedule, refuse_ignored
 from surefoot.config.settings import Config
 from surefoot.envs import ale, envpool
 from surefoot.envs.batch import Batch
@@ -16,6 +16,7 @@ from surefoot.envs.probe import Facts
 from surefoot.envs.source import Source
 from surefoot.errors import ConfigError, EnvError
 from surefoot.machine import usable_cores
+from surefoot.training.budget import budget_in_words
 from surefoot.training.view import View
 
 if TYPE_CHECKING:
@@ -41,15 +42,15 @@ class Setup:
     def announce(self, folder: object, steps: int = 0) -> None:
         """Say what is about to happen."""
         config = self.config
-        budget = " or ".join(f"{getattr(config, name):,} {name}" for name in defaults.BUDGETS if getattr(config, name))
+        budget = budget_in_words(dict(config))
         goal = budget if config.target is None else f"a score of {config.target:g}, within {budget}"
         action = f"Resuming at step {steps:,}:" if steps else "Training"
         name = Source(config.env).name
         self.view.say(f"{action} {config.algorithm.upper()} on {name} to {goal}, seed {config.seed}, in {folder}")
         masks = f"; action masks from {self.facts.mask_source}" if self.facts.mask_source else ""
-        horizon = f"schedule horizon {config.schedule_steps:,} steps"
+        horizon = f", schedule horizon {config.schedule_steps:,} steps" * has_schedule(config)
         rows = "steps" if config.action_repeat == 1 else f"decisions of {config.action_repeat} steps"
-        self.view.say(f"{config.num_envs} × {config.rollout_steps} {rows} a rollout, {horizon}{masks}. {self.stepping}")
+        self.view.say(f"{config.num_envs} × {config.rollout_steps} {rows} a rollout{horizon}{masks}. {self.stepping}")
 
 
 @contextlib.contextmanager

@@ -4,11 +4,14 @@ import contextlib
 import os
 import sys
 import time
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from surefoot.config.settings import Config
 from surefoot.errors import printable
 from surefoot.training.budget import share_spent
+
+if TYPE_CHECKING:
+    from rich.console import Console
 
 _BARS = "▁▂▃▄▅▆▇█"
 _HEALTH = {
@@ -121,15 +124,15 @@ class LiveView(PlainView):
 
     interval = 0.2
 
-    def __init__(self) -> None:
+    def __init__(self, console: "Console | None" = None) -> None:
         from rich.console import Console
         from rich.live import Live
 
-        self._console = Console(stderr=True, highlight=False, markup=False, emoji=False)
+        self._console = console or Console(stderr=True)
         self._live = Live(console=self._console, auto_refresh=False, redirect_stdout=sys.stdout.isatty())
 
     def _print(self, text: str) -> None:
-        self._console.print(text, soft_wrap=True)
+        self._console.print(text, soft_wrap=True, highlight=False, markup=False, emoji=False)
 
     def close(self) -> None:
         super().close()
