@@ -13,8 +13,9 @@ import numpy as np
 from surefoot.errors import ConfigError, RunError
 from surefoot.insight.changes import Change, changed_settings
 from surefoot.insight.charts import label
-from surefoot.runs.doctor import Finding, doctor
+from surefoot.runs.doctor import Finding, examine
 from surefoot.runs.folder import CONFIG, METRICS, SUMMARY, Run, has_begun, settings_to_show
+from surefoot.runs.vitals import Vitals
 
 AVERAGED_EPISODES = 32
 _DEEPEST_RUN = 3  # levels below a folder that is searched
@@ -48,8 +49,8 @@ class History:
     def read(cls, run: Run, name: str, points: int) -> Self:
         """Read a run, keeping at most `points` points of each metric."""
         ending = run.summary if (run.path / SUMMARY).exists() else {}
-        settings = settings_to_show(run.path)
-        columns = _columns(run)
+        settings, rows = settings_to_show(run.path), run.metrics
+        columns = _columns(run, rows)
         try:
             reached = {name: np.nanmax(columns[name], initial=0) for name in ("steps", "seconds")}
             summary = reached | ending
@@ -64,7 +65,8 @@ class History:
         idle = max(time.time() - (run.path / METRICS).stat().st_mtime, 0)
         changes, phases = changed_settings(run.path, settings), _phases(columns, summary["seconds"])
         imitation = ending["imitation"] if isinstance(ending.get("imitation"), dict) else run.imitation
-        return cls(run, label(name, 60), settings, changes, summary, curves, phases, idle, doctor(run), imitation)
+        findings = examine(Vitals.of(run, settings, rows))
+        return cls(run, label(name, 60), settings, changes, summary, curves, phases, idle, findings, imitation)
 
     @property
     def is_clone(self) -> bool:
@@ -123,9 +125,8 @@ def read_histories(runs: Sequence[Run]) -> list[History]:
     return [History.read(run, path.as_posix(), points) for run, path in zip(runs, paths, strict=True)]
 
 
-def _columns(run: Run) -> dict[str, np.ndarray]:
+def _columns(run: Run, rows: list[dict[str, Any]]) -> dict[str, np.ndarray]:
     """Each metric in every row, with NaN where it is missing."""
-    rows = run.metrics
     try:
         names = {"steps", "seconds", "episodes", *_PHASES.values()}.union(*rows)
         return {name: np.array([row.get(name) for row in rows], float).reshape(len(rows)) for name in sorted(names)}

@@ -1,7 +1,7 @@
 """The run folder: making one, holding it while a run writes, and reading it back."""
 
 import contextlib
-import csv
+import io
 import itertools
 import json
 import math
@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import filelock
+import numpy as np
 
 from surefoot.config.files import parse, read_config, to_yaml
 from surefoot.config.settings import Config
@@ -85,13 +86,23 @@ class Run(os.PathLike[str]):
     def metrics(self) -> list[dict[str, Any]]:
         """A row for each iteration."""
         with self._whole_lines(METRICS) as lines:
-            return [json.loads(line) for line in lines]
+            return [json.loads(line) for line in lines.decode().split("\n")[:-1]]
 
     @property
     def episodes(self) -> list[dict[str, float]]:
         """A row for each episode of training."""
+        columns = self.episode_columns
+        rows = zip(*(column.tolist() for column in columns.values()), strict=True)
+        return [dict(zip(columns, row, strict=True)) for row in rows]
+
+    @property
+    def episode_columns(self) -> dict[str, np.ndarray]:
+        """The same as an array for each column, which suits millions of episodes."""
         with self._whole_lines(EPISODES) as lines:
-            return [{key: float(text) for key, text in row.items()} for row in csv.DictReader(lines)]
+            names = (file := io.BytesIO(lines)).readline().decode().strip().split(",")
+            is_empty = file.tell() == len(lines)
+            table = np.empty((0, len(names))) if is_empty else np.loadtxt(file, delimiter=",", ndmin=2)
+            return dict(zip(names, table.T, strict=True)) if lines else {}
 
     def _ending(self, name: str) -> Any:
         if name not in (summary := self.summary):
@@ -113,11 +124,12 @@ class Run(os.PathLike[str]):
         return content
 
     @contextlib.contextmanager
-    def _whole_lines(self, name: str) -> Iterator[list[str]]:
+    def _whole_lines(self, name: str) -> Iterator[bytes]:
         """A running or killed run may have written only part of its last line."""
         path = self.path / name
         try:
-            yield path.read_text(encoding="utf-8").split("\n")[:-1]
+            content = path.read_bytes()
+            yield content[: content.rfind(b"\n") + 1]
         except (OSError, ValueError, TypeError) as error:
             raise RunError(f"{path} is missing or damaged ({error}). Restore it from a copy.") from error
 

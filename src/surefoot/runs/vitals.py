@@ -60,16 +60,22 @@ class Vitals:
                 f"{run.path} has no config.yaml and metrics.jsonl. Give the run folder that `surefoot train` printed."
             )
         try:
-            config = Config(**settings_to_show(run.path))
+            settings = settings_to_show(run.path)
         except ConfigError as error:
             raise RunError(f"{error}\nRestore that file from a copy.") from error
+        return cls.of(run, settings, run.metrics)
+
+    @classmethod
+    def of(cls, run: Run, settings: dict[str, Any], metrics: list[dict[str, Any]]) -> Self:
+        """For a caller that has already read the run's settings and metrics."""
+        config = Config(**settings)
         try:
-            rows = [row for row in run.metrics if row["steps"] > config.critic_warmup]
-            episodes = [(e["steps"], e["return"]) for e in (run.episodes if (run.path / EPISODES).exists() else ())]
+            rows = [row for row in metrics if row["steps"] > config.critic_warmup]
+            columns = run.episode_columns if (run.path / EPISODES).exists() else {}
+            table = np.stack([columns["steps"], columns["return"]], axis=1) if columns else np.empty((0, 2))
             summary = run.summary if (run.path / SUMMARY).exists() else {}
         except (KeyError, TypeError, ValueError) as error:
             raise RunError(f"The logs in {run.path} are damaged ({error!r}). Restore them from a copy.") from error
-        table = np.array(episodes).reshape(-1, 2)
         return cls(run.path, config, rows, table[np.isfinite(table).all(axis=1)], summary)
 
     def column(self, name: str, start: float = 0.0, end: float = 1.0) -> np.ndarray:
