@@ -3,12 +3,14 @@
 import gymnasium as gym
 import numpy as np
 import pytest
+from envs_own import Walk
+from envs_tools import open_batch, untrained
 from helpers import TINY
 
 import surefoot
 from surefoot.training import evidence
-from surefoot.training.episodes import Played
-from surefoot.training.evaluator import Record
+from surefoot.training.episodes import Played, play
+from surefoot.training.evaluator import Evaluator, Record
 
 
 class Lottery(gym.Env):
@@ -106,6 +108,28 @@ def test_the_score_has_seeds_of_its_own():
     assert len(seeds) == len(set(seeds))
     assert run.summary["score_episodes"] == 7
     assert {row["eval_episodes"] for row in run.metrics if "eval_episodes" in row} == {3}
+
+
+def test_a_look_that_chose_nothing_counts_toward_the_score():
+    log = {"seeds": [], "steps": 0}
+    run = train(Lottery, eval_env=lambda: Lottery(risk=0.5, log=log), steps=40, out="run")
+    assert (run.metrics[-1]["eval_episodes"], run.summary["score_episodes"], log["steps"]) == (4, 10, 50)
+    assert surefoot.resume("run", env=Lottery, eval_env=lambda: Lottery(risk=0.5), quiet=True).score == run.score
+
+
+def test_a_few_episodes_leave_the_rest_of_many_copies_as_they_are():
+    with open_batch(Walk, 4) as few, open_batch(Walk, 300) as many:
+        _, network, policy = untrained(few.facts)
+        next(many.random_walk(seed=0))  # which leaves a command for every copy
+        expected, played = (play(batch, network, policy, np.arange(4), 100) for batch in (few, many))
+        assert played.lengths.tolist() == expected.lengths.tolist()
+        assert played.touched.tolist() == [env.steps > 0 for env in many.envs] == [True] * 4 + [False] * 296
+
+
+def test_thousands_of_copies_do_not_put_off_the_first_look():
+    with open_batch(Walk, 1) as batch:
+        config, network, _ = untrained(batch.facts, num_envs=4096)
+        assert Evaluator(config, network, batch).is_due(Record(mean_length=100), steps=100_000)
 
 
 def test_the_best_checkpoint_has_the_best_evaluation_mean():

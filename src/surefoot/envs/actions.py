@@ -1,6 +1,5 @@
 """Actions of any space, as two flat arrays: `continuous` numbers, where ±1 are the bounds, and discrete `choices`."""
 
-import itertools
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -40,6 +39,8 @@ class ActionLayout:
         self.bounded = tuple(bounded)  # of each continuous number: whether it has both bounds
         self.sizes = tuple(sizes)  # of each choice: how many options it has
         self._first_options = np.cumsum([0, *sizes])
+        groups = {size: np.flatnonzero(np.equal(sizes, size)) for size in set(sizes)}
+        self._by_size = [(alike, self._first_options[alike, None] + np.arange(size)) for size, alike in groups.items()]
         if not bounded and not sizes:
             raise EnvError("The action space is empty. Give the policy at least one thing to decide.")
 
@@ -79,8 +80,8 @@ class ActionLayout:
     def best_options(self, scores: np.ndarray) -> np.ndarray:
         """For each choice, the first of its options with the highest score. `scores` is laid out as a mask is."""
         choices = np.empty((len(scores), len(self.sizes)), np.int32)
-        for choice, (start, end) in enumerate(itertools.pairwise(self._first_options)):
-            choices[:, choice] = scores[:, start:end].argmax(axis=1)
+        for alike, options in self._by_size:
+            choices[:, alike] = scores[:, options].argmax(axis=2)
         return choices
 
     def mask_fault(self, mask: np.ndarray) -> tuple[int, str] | None:

@@ -5,6 +5,7 @@ Nothing resets by itself, so the observation after an episode's last step is alw
 """
 
 import abc
+import copy
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -45,6 +46,13 @@ class Buffers:
             self.mask[:] = True
         if "categories" in arrays:
             arrays["categories"][:] = facts.observations.starts
+
+    def part(self, rows: slice) -> "Buffers":
+        """Views of some rows."""
+        part = copy.copy(self)
+        vars(part).update({name: array[rows] for name, array in vars(self).items() if isinstance(array, np.ndarray)})
+        part.observation = {name: array[rows] for name, array in self.observation.items()}
+        return part
 
     @staticmethod
     def bytes_needed(facts: Facts, size: int) -> int:
@@ -126,7 +134,7 @@ class Batch(abc.ABC):
     def random_walk(self, seed: int) -> Iterator[None]:
         """Reset every copy, then take uniformly random allowed actions for ever, yielding after each advance."""
         buffers, rng = self.buffers, np.random.default_rng(seed)
-        actions = self.facts.actions
+        actions, options = self.facts.actions, sum(self.facts.actions.sizes)
         buffers.command[:], buffers.seed[:] = RESET, seed + np.arange(self.size)
         restart = np.ones(self.size, bool)
         while True:
@@ -136,5 +144,20 @@ class Batch(abc.ABC):
             restart |= buffers.terminated | buffers.truncated | (buffers.command == LOST)
             buffers.command[:], buffers.seed[:] = np.where(restart, RESET, STEP), NO_SEED
             buffers.continuous[:] = rng.uniform(-1, 1, buffers.continuous.shape)
-            lots = rng.uniform(1, 2, (self.size, sum(actions.sizes)))
+            lots = rng.uniform(1, 2, (self.size, options))
             buffers.choices[:] = actions.best_options(lots if buffers.mask is None else lots * buffers.mask)
+
+
+class FirstCopies(Batch):
+    """The first few copies of a batch. The others idle, and its caller spends nothing on them."""
+
+    def __init__(self, batch: Batch, count: int) -> None:
+        super().__init__(batch.facts, batch.buffers.part(slice(count)), batch.indices[:count])
+        self._batch, self.episode_steps = batch, batch.episode_steps[:count]
+        batch.buffers.command[count:] = IDLE
+
+    def _advance(self) -> EndInfo:
+        return self._batch._advance()
+
+    def call(self, method: str, *args: Any, **kwargs: Any) -> list[Any]:
+        return self._batch.call(method, *args, **kwargs)[: self.size]

@@ -1,13 +1,14 @@
 """Copies of a Gymnasium environment, stepped one after another. This runs in-process and inside each worker."""
 
 import contextlib
+import math
 import numbers
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from surefoot.envs.batch import NO_SEED, RESET, STEP, Batch, Buffers, EndInfo
+from surefoot.envs.batch import IDLE, NO_SEED, RESET, STEP, Batch, Buffers, EndInfo
 from surefoot.envs.probe import MISSING_MASK, OLD_API, Facts, read_mask
 from surefoot.envs.source import user_traceback
 from surefoot.errors import EnvError, SurefootError
@@ -27,11 +28,12 @@ class Copies(Batch):
 
     def _advance(self) -> EndInfo:
         buffers, facts, nest = self.buffers, self.facts, self.facts.actions.nest
-        actions = facts.actions.decode(buffers.continuous, buffers.choices)
-        rewards: list[Any] = [0.0] * self.size
+        commands = buffers.command.tobytes().rstrip(bytes([IDLE]))  # an evaluation may use eight copies of thousands
+        actions = facts.actions.decode(buffers.continuous[: len(commands)], buffers.choices[: len(commands)])
+        rewards: list[Any] = [0.0] * len(commands)
         buffers.terminated[:] = buffers.truncated[:] = False
         ended = []
-        for row, command in enumerate(buffers.command.tolist()):
+        for row, command in enumerate(commands):
             env = self.envs[row]
             try:
                 if command == STEP:
@@ -59,7 +61,7 @@ class Copies(Batch):
                     buffers.mask[row] = mask if flat else facts.actions.flatten_mask(mask)
             except Exception as error:
                 raise self._failure(row, "step" if command == STEP else "reset", error) from error
-        buffers.reward[:] = rewards
+        buffers.reward[: len(commands)], buffers.reward[len(commands) :] = rewards, 0
         return ended
 
     def _store(self, row: int, observation: Any) -> None:
@@ -116,5 +118,5 @@ def info_numbers(info: Mapping[Any, Any]) -> dict[str, float]:
     return {
         str(key): float(value)
         for key, value in info.items()
-        if isinstance(value, numbers.Real | np.bool_) and np.isfinite(float(value))
+        if isinstance(value, numbers.Real | np.bool_) and math.isfinite(value)
     }

@@ -17,7 +17,7 @@ from surefoot.runs import trust as trusting
 from surefoot.runs.files import writing
 from surefoot.runs.folder import Run, RunWriter, new_folder, refuse_existing
 from surefoot.seeds import Stream, draw_seeds, generator
-from surefoot.training.playing import check_episodes, named_settings
+from surefoot.training.playing import check_episodes, copies_to_play, named_settings, step_limit
 from surefoot.training.setup import Setup, prepare, require_same_spaces
 from surefoot.training.view import View, choose_view
 
@@ -162,14 +162,14 @@ def evaluate(
     apart = config.eval_env is not None and ("eval_env" in named or not named.keys() & trusting.ENVIRONMENT)
     agent.unnamed.refuse(["eval_env"] if apart else trusting.ENVIRONMENT)
     source = Source(config.eval_env) if apart else Source(config.env, config.env_kwargs, config.wrappers)
-    copies = min(episodes, config.num_envs if "num_envs" in named else config.eval_num_envs or config.num_envs)
+    copies = copies_to_play(config, named, episodes)
     workers = config.workers if "workers" in named or config.workers == 0 else "auto"
     guards = (None, 0) if workers == 0 or source.is_instance else (config.step_timeout, config.restarts)
     with Fleet(source, copies, workers, *guards) as fleet:
         require_same_spaces(agent.facts, fleet.facts, "the environment")
         fleet.start_workers(copies)
         rng = generator(seed, Stream.EVAL_COMMAND)
-        limit = named.get("eval_max_steps") or fleet.facts.time_limit or config.eval_max_steps
+        limit = step_limit(config, named, fleet.facts)
         batch = fleet.open(range(1 if source.is_instance else copies))
         played = play(batch, agent.network, agent.policy, draw_seeds(rng, episodes), limit, rng if sample else None)
     return Score(played.returns, played.lengths, played.cut)

@@ -1,13 +1,16 @@
 """Playing whole episodes with a frozen policy."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from surefoot.envs.batch import IDLE, LOST, RESET, STEP, Batch
+from surefoot.envs.batch import IDLE, LOST, RESET, STEP, Batch, Buffers, FirstCopies
 from surefoot.policy.holding import Holder
 from surefoot.policy.network import LOG_STD, Network
 from surefoot.policy.player import Policy
+
+_FEW_COPIES = 64  # to leave out fewer idle ones would not pay for compiling the policy at another size
 
 
 class Played(NamedTuple):
@@ -27,11 +30,15 @@ def play(
     seeds: np.ndarray,
     max_steps: int,
     rng: np.random.Generator | None = None,
+    watch: Callable[[Buffers, np.ndarray, np.ndarray], None] | None = None,
 ) -> Played:
     """One episode for each seed: greedy, or with `rng`, sampled.
 
-    A free copy takes the next seed, and every episode is played out, so short ones are not favored.
+    A free copy takes the next seed, and every episode is played out, so short ones are not favored. After each advance,
+    `watch` gets the buffers, the number of each copy's episode, and which of those are now over.
     """
+    whole, needed = batch, max(1 << (len(seeds) - 1).bit_length(), _FEW_COPIES)
+    batch = FirstCopies(whole, needed) if whole.size > 2 * needed else whole
     buffers, head, player = batch.buffers, network.head, Holder(network, batch.size)
     player.use(policy)
     waiting = list(range(len(seeds)))[::-1]
@@ -47,6 +54,7 @@ def play(
                 episode[copy] = waiting.pop()
                 buffers.seed[copy] = seeds[episode[copy]]
         if not commands.any():
+            touched = np.append(touched, whole.buffers.command[batch.size :] == LOST)
             return Played(returns, lengths, cut, advances, touched)
         buffers.command[:] = commands
         batch.advance()
@@ -56,6 +64,8 @@ def play(
         totals += buffers.reward
         ended = buffers.terminated | buffers.truncated
         over = stepped & (ended | (batch.episode_steps >= max_steps))
+        if watch:
+            watch(buffers, episode, over)
         free = (over | ((buffers.command == LOST) & (commands != IDLE))).nonzero()[0].tolist()
         for copy in free:
             if over[copy]:

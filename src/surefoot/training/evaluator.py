@@ -29,6 +29,8 @@ _LEAST_WAIT = 640  # steps of each copy between looks, while the target is far
 _LEAST_TO_CONFIRM = 16
 _CONFIRM_SHARE = 0.5  # of the steps trained so far
 _SCORE_SHARE = 0.1
+_LEAST_TO_SCORE, _USUAL_TO_SCORE = 10, 16
+_MOST_COPIES_WAITED_FOR = 128  # a look in Gymnasium spends nothing on the idle ones among more
 
 
 @dataclass(frozen=True)
@@ -89,7 +91,10 @@ class Evaluator:
 
     def __init__(self, config: Config, network: Network, batch: Stage, rehearsal: Batch | None = None) -> None:
         self._config, self._network, self._batch, self._rehearsal = config, network, batch, rehearsal
-        self._cost = 0.0
+        self._cost, self._copies = 0.0, config.num_envs
+        if config.backend == "gymnasium" and isinstance(batch, Batch) and batch.can_idle:
+            self._copies = min(config.num_envs, _MOST_COPIES_WAITED_FOR)
+        self._first_look: tuple[Policy, np.ndarray, float] | None = None  # returns that the score may count; their cost
         self.touched = np.zeros(batch.size, bool)  # the copies that the latest evaluation used
         self.cut = 0  # episodes that reached eval_max_steps
 
@@ -101,15 +106,19 @@ class Evaluator:
         length = record.mean_length or min(steps / config.num_envs, config.eval_max_steps)
         cost = record.last_cost or self._price(config.eval_episodes * length, length)
         nearness = 0.0 if config.target is None else record.nearness(config.target)
-        far = max(_PATIENCE * cost, _LEAST_WAIT * config.num_envs)
+        far = max(_PATIENCE * cost, _LEAST_WAIT * self._copies)
         return waited >= (1 - nearness) * far + nearness * _PATIENCE_NEAR_TARGET * cost + record.confirming_cost
 
     def evaluate(self, record: Record, policy: Policy, steps: int) -> tuple[Record, Evaluation]:
         """Play `eval_episodes`, and if they reach the target, as many more as it takes to confirm or to doubt it."""
         config, self._cost, self.touched[:] = self._config, 0.0, False
         rng = generator(config.seed, Stream.EVALUATION, record.evaluations)
-        played = self._play(self._batch, policy, draw_seeds(rng, config.eval_episodes))
-        returns, confirmed, cost = played.returns, False, self._cost
+        count, may_score = config.eval_episodes, self._may_score_by_look and not record.evaluations
+        if may_score and steps == config.steps:  # to play the score's episodes now saves waiting for them again
+            count = max(count, self._first_to_score(record, steps))
+        played = self._play(self._batch, policy, draw_seeds(rng, count))
+        returns, confirmed, cost = played.returns[: config.eval_episodes], False, self._cost
+        self._first_look = (policy, played.returns, cost) if may_score else None
         if config.target is not None and returns.mean() >= config.target:
             if self._rehearsal is None:
                 returns, confirmed = self._confirm(self._batch, policy, rng, played, record, steps)
@@ -150,16 +159,33 @@ class Evaluator:
 
     def score(self, record: Record, policy: Policy, steps: int, threshold: float | None) -> np.ndarray:
         """Returns on seeds that chose nothing. If their number is open, play on while `threshold` is in doubt."""
-        config, self._cost = self._config, 0.0
+        config, look = self._config, self._first_look
+        returns, self._cost = look[1:] if look and look[0] is policy else (np.empty(0), 0.0)
         most = evidence.FRESH_EPISODES if config.score_episodes == "auto" else config.score_episodes
-        seeds = draw_seeds(generator(config.seed, Stream.SCORE), most)
-        returns, count = np.empty(0), max(10, min(self._batch.size, 16)) if config.score_episodes == "auto" else most
-        while count > len(returns):
-            returns = np.append(returns, self._play(self._batch, policy, seeds[len(returns) : count]).returns)
+        chose_nothing = self._may_score_by_look and record.evaluations == 1
+        seeds = draw_seeds(generator(config.seed, Stream.EVALUATION if chose_nothing else Stream.SCORE), most)
+        count = max(self._first_to_score(record, steps), config.eval_episodes * chose_nothing)
+        while True:
+            if len(more_seeds := seeds[len(returns) : count]):
+                returns = np.append(returns, self._play(self._batch, policy, more_seeds).returns)
+            if len(returns) >= most:
+                return returns[:most]
             affordable = int(len(returns) * _SCORE_SHARE * steps / self._cost)
             more = 2 * len(returns) if threshold is not None and _in_doubt(returns, record, threshold) else 0
-            count = min(most, max(more, affordable if affordable > 1.5 * len(returns) else 0))
-        return returns
+            if (count := max(more, affordable if affordable > 1.5 * len(returns) else 0)) <= len(returns):
+                return returns
+
+    @property
+    def _may_score_by_look(self) -> bool:
+        """Whether a look that is the run's only one has no policy to choose and no target to stop at."""
+        return self._config.target is None and self._config.score_episodes == "auto"
+
+    def _first_to_score(self, record: Record, steps: int) -> int:
+        """How many episodes the score starts with: the fewest, where the usual number would outlast the training."""
+        if self._config.score_episodes != "auto":
+            return self._config.score_episodes
+        outlasts = 0 < steps < _USUAL_TO_SCORE * (record.mean_length or self._config.eval_max_steps)
+        return _LEAST_TO_SCORE if outlasts else max(_LEAST_TO_SCORE, min(self._batch.size, _USUAL_TO_SCORE))
 
     def _play(self, batch: Stage, policy: Policy, seeds: np.ndarray) -> Played:
         task = policy, seeds, self._config.eval_max_steps
@@ -172,7 +198,7 @@ class Evaluator:
 
     def _price(self, steps: float, advances: float) -> float:
         """In steps of training. Waiting for a few long episodes costs more than their own steps."""
-        return float(max(steps, advances * self._config.num_envs / 4, 1))
+        return float(max(steps, advances * self._copies / 4, 1))
 
 
 def _in_doubt(returns: np.ndarray, record: Record, threshold: float) -> bool:

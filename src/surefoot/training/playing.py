@@ -8,7 +8,7 @@ import numpy as np
 
 from surefoot.config.settings import Config
 from surefoot.envs.copies import blaming
-from surefoot.envs.probe import MISSING_MASK, MaskSource, read_mask
+from surefoot.envs.probe import MISSING_MASK, Facts, MaskSource, read_mask
 from surefoot.errors import ConfigError, EnvError
 from surefoot.runs.trust import ENVIRONMENT
 
@@ -29,6 +29,19 @@ def check_episodes(episodes: int, seed: int) -> None:
     """Raise unless so many episodes can be played from this seed."""
     if not (isinstance(episodes, int) and 1 <= episodes <= _MOST_EPISODES and isinstance(seed, int) and seed >= 0):
         raise ConfigError(f"episodes must be a whole number from 1 to {_MOST_EPISODES:,}, and seed one from 0.")
+
+
+def copies_to_play(config: Config, named: dict[str, Any], episodes: int) -> int:
+    """How many copies play a run's agent at once: as the user says, or as many as the run had open in one place."""
+    if "num_envs" in named:
+        return min(episodes, config.num_envs)
+    both = config.backend == "gymnasium" and not config.ray and config.eval_env is None
+    return min(episodes, config.num_envs + config.eval_num_envs if both else config.eval_num_envs or config.num_envs)
+
+
+def step_limit(config: Config, named: dict[str, Any], facts: Facts) -> int:
+    """Where an episode is cut: as the user says, or at the limit of the environment played, or as in the run."""
+    return named.get("eval_max_steps") or facts.time_limit or config.eval_max_steps
 
 
 class Episode:
