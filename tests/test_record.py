@@ -6,11 +6,13 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from envs_own import Gates, InPlace, Sampler, Walk, altered
+from envs_tools import untrained_agent
 from gymnasium import spaces
 from helpers import tiny_run
 from shell import cli, printed_command
 
 import surefoot
+from surefoot.envs.probe import inspect_env
 from surefoot.errors import ConfigError, EnvError, RunError
 
 
@@ -116,3 +118,14 @@ def test_what_cannot_be_recorded_is_named_and_leaves_no_file(policy, env, messag
     with pytest.raises((ConfigError, EnvError), match=message):
         surefoot.record(policy, env=env)
     assert not list(Path().iterdir())
+
+
+@pytest.mark.parametrize("env", [Gates, lambda: Gates("observation")])
+def test_an_agent_in_many_copies_is_recorded_as_its_act_plays_in_one(env):
+    agent, settings = untrained_agent(inspect_env(env())), {"env": env, "episodes": 9, "eval_max_steps": 5}
+    many = surefoot.record(agent, "many.npz", **settings)
+    one = surefoot.record(lambda seen, mask: agent.act(seen, mask=mask), "one.npz", **settings)
+    assert many.cut == one.cut > 0 and many.returns.tolist() == one.returns.tolist()
+    assert arrays(many).keys() == arrays(one).keys()
+    for name, array in arrays(one).items():
+        np.testing.assert_allclose(arrays(many)[name], array, rtol=1e-6, strict=True)

@@ -3,15 +3,14 @@
 import argparse
 
 from surefoot.cli.flags import add_playing, add_run, add_settings, playing_of
-from surefoot.imitation.recording import EPISODES, OUT, record
-from surefoot.training.playing import PLAY_SETTINGS
+from surefoot.imitation.recording import EPISODES, OUT, RECORD_SETTINGS, record
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_run(parser, "A run folder; or with --env, a controller or a model as module:name.")
     parser.add_argument("--out", default=OUT, dest="file", metavar="FILE", help=f"The new file. [{OUT}]")
     add_playing(parser, episodes=EPISODES)
-    add_settings(parser, PLAY_SETTINGS)
+    add_settings(parser, RECORD_SETTINGS)
 
 
 def run(arguments: argparse.Namespace) -> None:

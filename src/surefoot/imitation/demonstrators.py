@@ -1,4 +1,4 @@
-"""What can be recorded: an Agent, a function, or an object with Stable-Baselines3's `predict`."""
+"""Code that can be recorded: a function, or an object with Stable-Baselines3's `predict`."""
 
 import inspect
 from collections.abc import Callable
@@ -18,16 +18,6 @@ def find(reference: str) -> Any:
     if not hasattr(module, name):
         raise ConfigError(f"{home} has no function, class or model {name!r}.{did_you_mean(name, dir(module))}")
     return getattr(module, name)
-
-
-def of_agent(agent: Any, sample: bool) -> Demonstrator:
-    """An Agent, which forgets each episode before the next."""
-
-    def begin() -> Act:
-        agent.reset()
-        return lambda observation, mask, **_: agent.act(observation, mask=mask, sample=sample)
-
-    return begin
 
 
 def of_code(code: Any, sample: bool) -> Demonstrator:

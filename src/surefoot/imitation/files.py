@@ -4,6 +4,7 @@ import io
 import os
 import re
 import zipfile
+import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,9 @@ from surefoot.errors import ConfigError, RunError, SurefootError, require
 from surefoot.runs.files import write_atomically, writing
 
 Arrays = dict[str, np.ndarray]
+
+_SAMPLE_NUMBERS = 2**16
+_WORTHWHILE_SHARE = 0.8  # of its size, to which compressing must bring an array
 
 
 def field(name: str, address: Address) -> str:
@@ -37,11 +41,21 @@ def refuse_existing(path: Path) -> None:
 def write(path: Path, arrays: Arrays) -> None:
     """Write a new `.npz` whole, or not at all."""
     content = io.BytesIO()
-    np.savez_compressed(content, **arrays)  # type: ignore[arg-type]
+    with zipfile.ZipFile(content, "w", compresslevel=1) as archive:
+        for name, array in arrays.items():
+            archive.compression = zipfile.ZIP_DEFLATED if _shrinks(array) else zipfile.ZIP_STORED
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
+                np.lib.format.write_array(file, array, allow_pickle=False)
     refuse_existing(path)
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(path, content.getvalue())
+
+
+def _shrinks(array: np.ndarray) -> bool:
+    """Frames and flags do. Real numbers hardly do, and to try takes longer than to record them."""
+    sample = array[len(array) // 2 :].flat[:_SAMPLE_NUMBERS].tobytes()
+    return len(zlib.compress(sample, 1)) < _WORTHWHILE_SHARE * len(sample)
 
 
 def read(source: Any, facts: Facts) -> Arrays:
