@@ -39,10 +39,10 @@ def untrained_agent(facts, **settings):
     return Agent(config, facts, policy._replace(values=None))  # statistics of no returns would make every value 0
 
 
-def collect(batch, rollouts=1, **settings):
+def collect(batch, rollouts=1, limit=math.inf, **settings):
     """What the collector returns for each of the first rollouts of an untrained policy."""
     config, network, policy = untrained(batch.facts, **settings)
     collector, results = Collector(batch, network, config), []
     for iteration in range(rollouts):
-        results.append(collector.collect(policy, iteration, results[-1][2] if results else 0, math.inf))
+        results.append(collector.collect(policy, iteration, results[-1][2] if results else 0, limit))
     return results

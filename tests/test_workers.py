@@ -288,3 +288,22 @@ def test_usable_cores_follow_affinity_and_the_container(files, cores, tmp_path, 
     for name, text in files.items():
         (tmp_path / name).write_text(text)
     assert usable_cores(tmp_path) == cores
+
+
+@pytest.mark.parametrize(("env", "settings"), [(Walk, {"memory": "gru", "history": 2}), (Gates, {})])
+def test_a_worker_does_not_wait_for_a_slow_one_and_the_rollouts_stay_the_same(env, settings, tmp_path):
+    class Relay(env):
+        """Copy 0 cannot finish its first step until copy 1 has begun its third."""
+
+        def __init__(self, index):
+            super().__init__()
+            self.number, self.taken = index, 0
+
+        def step(self, action):
+            self.taken += 1
+            (tmp_path / f"{self.number}-{self.taken}").touch()
+            assert self.number or eventually((tmp_path / "1-3").exists)
+            return super().step(action)
+
+    with open_batch(env) as here, open_batch(Relay, workers=2) as there:
+        np.testing.assert_equal(collect(there, 2, limit=90, **settings), collect(here, 2, limit=90, **settings))

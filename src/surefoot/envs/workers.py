@@ -256,21 +256,36 @@ class WorkerBatch(Batch):
         worker.send((register, (self._source, registrations(self._source))))
         worker.send(("open", (self._number, self._source, facts, self.indices[rows], (self._block, self.size, rows))))
 
+    @property
+    def can_stagger(self) -> bool:
+        """Whether there are several other processes, and none is watched: a restart must not depend on their pace."""
+        pool = self._pool
+        return len(self.rows) > 1 and not (pool.own_share or pool.step_timeout or pool.restarts_left or self.broken)
+
+    def ask(self, position: int) -> Worker:
+        """Have one worker carry out the commands of its copies."""
+        worker = self._pool.workers[position]
+        if worker.unanswered:  # making copies is no step, and has no time limit
+            worker.receive()
+        worker.send(self._number)
+        return worker
+
+    def answer(self, position: int) -> EndInfo:
+        """Wait until that worker has done so, or has been replaced."""
+        pool, rows = self._pool, range(self.size)[self.rows[position]]
+        try:
+            answer = pool.workers[position].receive(pool.step_timeout and pool.step_timeout * len(rows))
+        except EnvError as error:
+            pool.replace(position, error)
+            return []
+        return [(rows[row], numbers) for row, numbers in answer or ()]
+
     def _advance(self) -> EndInfo:
-        pool, ended = self._pool, []
-        asked = [position for position in self.rows if position not in self.broken]
+        ended, asked = [], [position for position in self.rows if position not in self.broken]
         for position in asked:
-            if pool.workers[position].unanswered:  # making copies is no step, and has no time limit
-                pool.workers[position].receive()
-            pool.workers[position].send(self._number)
+            self.ask(position)
         for position in asked:
-            rows = range(self.size)[self.rows[position]]
-            try:
-                answer = pool.workers[position].receive(pool.step_timeout and pool.step_timeout * len(rows))
-            except EnvError as error:
-                pool.replace(position, error)
-            else:
-                ended += [(rows[row], numbers) for row, numbers in answer or ()]
+            ended += self.answer(position)
         while self.broken:
             lost, buffers = self.rows[self.broken.pop()], self.buffers
             buffers.command[lost], buffers.reward[lost] = LOST, 0

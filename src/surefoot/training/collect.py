@@ -1,6 +1,7 @@
 """Collecting rollouts."""
 
 import math
+import time
 from typing import Any, NamedTuple
 
 import jax
@@ -9,6 +10,8 @@ import numpy as np
 from surefoot.config.settings import Config
 from surefoot.envs.batch import IDLE, LOST, NO_SEED, RESET, STEP, Batch
 from surefoot.envs.probe import Facts
+from surefoot.envs.staggered import Staggered
+from surefoot.envs.workers import WorkerBatch
 from surefoot.learning.aids import aid_strength
 from surefoot.learning.samples import Rollout
 from surefoot.policy.holding import Holder
@@ -17,6 +20,7 @@ from surefoot.policy.player import Policy
 from surefoot.seeds import Stream, draw_seeds, generator
 
 _ALIGNMENT = 64  # bytes, at which JAX reads a NumPy array in place
+_SLOW_ROW_SECONDS = 2e-3  # in a quicker row, to serve workers apart would cost more than they wait
 
 
 class Episode(NamedTuple):
@@ -77,6 +81,7 @@ class Collector:
         self._needs_reset = np.ones(batch.size, bool)
         self._first = np.zeros(batch.size, bool)
         self._returns = np.zeros(batch.size)
+        self._row_seconds = math.inf  # in the latest rollout
         self._open_rows: list[np.ndarray] = []  # each copy's last row, for the holds that outlast a rollout
 
     def abandon(self, copies: np.ndarray) -> None:
@@ -110,10 +115,13 @@ class Collector:
     ) -> tuple[list[Episode], int]:
         """A row is one advance of the batch."""
         config, player, buffers = self._config, self._player, self.batch.buffers
-        length, head, episodes = config.rollout_steps, player.network.head, []
+        length, head, started = config.rollout_steps, player.network.head, time.perf_counter()
         after_end = IDLE if config.whole_episodes else RESET
         rows = rows_in_use(config, steps)
-        for row in range(length):
+        affordable = int(min(rows, (limit - steps) / self.batch.size))
+        filled, episodes = self._stagger(rollout, lost_life, noise, steps, affordable)
+        steps += int(np.count_nonzero(rollout.valid))
+        for row in range(filled, length):
             self._record_observation(rollout, row)
             commands = _within(limit - steps, np.where(self._needs_reset, after_end, STEP))
             if row >= rows or not commands.any():
@@ -135,7 +143,41 @@ class Collector:
                 episodes += self._endings(rollout, steps, infos)
         else:
             self._record_observation(rollout, length)
+        self._row_seconds = (time.perf_counter() - started) / rows
         return episodes, steps
+
+    def _stagger(
+        self, rollout: Rollout, lost_life: np.ndarray, noise: np.ndarray, steps: int, rows: int
+    ) -> tuple[int, list[Episode]]:
+        """Where it pays, let each worker fill the first `rows` at its own pace. Returns how many, and their episodes.
+
+        They are exactly what `_fill` would give: the policy is frozen, and a copy's noise goes by its row.
+        """
+        batch, is_slow = self.batch, self._row_seconds > _SLOW_ROW_SECONDS
+        if not (isinstance(batch, WorkerBatch) and batch.can_stagger and is_slow) or self._config.whole_episodes:
+            return 0, []
+        copies, row = np.arange(batch.size), np.zeros(batch.size, int)
+        ended: dict[tuple[int, int], Episode] = {}  # by row and copy
+        self.batch = staggered = Staggered(batch)
+        buffers, done = staggered.buffers, np.ones(batch.size, bool)
+        try:
+            while (going := row < rows).any():
+                if (beginning := done & going).any():
+                    self._begin_rows(rollout, row[beginning], copies[beginning], noise[row % rows, copies])
+                lives = buffers.lives.copy()
+                stepped, infos = self._advance(np.where(going, np.where(self._needs_reset, RESET, STEP), IDLE))
+                done = buffers.command != IDLE
+                at = row[done], copies[done]
+                lost_life[at] = (stepped & (buffers.lives < lives))[done] & self._config.episodic_life
+                rollout.valid[at], rollout.reward[at] = stepped[done], buffers.reward[done]
+                rollout.terminated[at], rollout.truncated[at] = buffers.terminated[done], buffers.truncated[done]
+                ended |= {(row[episode.copy], episode.copy): episode for episode in self._endings(rollout, 0, infos)}
+                row += done
+        finally:
+            staggered.close()
+            self.batch = batch
+        totals = (steps + rollout.valid.sum(axis=1).cumsum()).tolist()
+        return rows, [ended[at]._replace(steps=totals[at[0]]) for at in sorted(ended)]
 
     def _fill_with_holds(
         self, rollout: Rollout, lost_life: np.ndarray, noise: np.ndarray, steps: int, limit: float
