@@ -13,7 +13,7 @@ import gymnasium as gym
 import numpy as np
 import psutil
 import pytest
-from envs_own import Faulty, Gates, Launcher, Walk, altered
+from envs_own import Faulty, Gates, Launcher, Spot, Walk, altered
 from envs_tools import collect, open_batch, walk
 from helpers import tiny_run
 
@@ -256,6 +256,26 @@ def test_waiting_for_a_core_on_a_busy_machine_is_not_taken_for_a_simulator_that_
 
 
 @pytest.mark.parametrize(
+    ("steps", "reset", "mean"),
+    [([0] * 9 + [0.002], 0, 0.0002), ([0], 0.01, 0.001), ([9] + [0] * 999, 0, 0)],
+    ids=["rare slow steps", "slow resets", "one pause"],
+)
+def test_the_cost_of_a_step_is_a_mean_that_counts_resets(steps, reset, mean, monkeypatch):
+    waits, clock = itertools.cycle(steps), SimpleNamespace(now=0, process_time=lambda: 0)
+    clock.perf_counter = lambda: clock.now
+
+    class Uneven(Walk):
+        def observe(self, action):
+            clock.now += next(waits) if self.t else reset
+            return super().observe(action)
+
+    monkeypatch.setattr("surefoot.envs.cost.time", clock)
+    monkeypatch.setattr("surefoot.envs.cost.queued_seconds", lambda: 0)
+    env = Uneven(length=10)
+    assert time_steps(env, inspect_env(env)) == pytest.approx((mean, 0), rel=0.15, abs=1e-8)
+
+
+@pytest.mark.parametrize(
     ("seconds", "cpu_seconds", "copies", "cores", "workers"),
     [
         (1e-6, 1e-6, 32, 8, 0),  # too little work to hand over
@@ -290,7 +310,7 @@ def test_usable_cores_follow_affinity_and_the_container(files, cores, tmp_path, 
     assert usable_cores(tmp_path) == cores
 
 
-@pytest.mark.parametrize(("env", "settings"), [(Walk, {"memory": "gru", "history": 2}), (Gates, {})])
+@pytest.mark.parametrize(("env", "settings"), [(Gates, {"memory": "gru", "history": 2}), (Spot, {})])
 def test_a_worker_does_not_wait_for_a_slow_one_and_the_rollouts_stay_the_same(env, settings, tmp_path):
     class Relay(env):
         """Copy 0 cannot finish its first step until copy 1 has begun its third."""

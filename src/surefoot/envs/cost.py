@@ -1,14 +1,17 @@
 """What a step of an environment costs."""
 
-import statistics
 import time
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import gymnasium as gym
+import numpy as np
 
 from surefoot.envs.copies import Copies
 from surefoot.envs.probe import Facts
 from surefoot.machine import queued_seconds
+
+_USUAL_LENGTH = 1000  # of an episode that has no time limit
 
 
 class StepCost(NamedTuple):
@@ -23,29 +26,35 @@ class _Stopwatch(gym.Wrapper[Any, Any, Any, Any]):
 
     def __init__(self, env: gym.Env) -> None:
         super().__init__(env)
-        self.costs: list[StepCost] = []
+        self.steps: list[StepCost] = []
+        self.resets: list[StepCost] = []
 
     def reset(self, **kwargs: Any) -> Any:
-        return self.env.reset(**kwargs)  # Wrapper's own would add `options`, which not every environment takes
+        return self._timed(self.resets, self.env.reset, **kwargs)  # not every environment takes Wrapper's `options`
 
     def step(self, action: Any) -> Any:
+        return self._timed(self.steps, self.env.step, action)
+
+    @staticmethod
+    def _timed(costs: list[StepCost], method: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         queued, cpu_start, start = queued_seconds(), time.process_time(), time.perf_counter()
-        result = self.env.step(action)
+        result = method(*args, **kwargs)
         seconds, cpu_seconds = time.perf_counter() - start, time.process_time() - cpu_start
-        self.costs.append(StepCost(max(seconds - (queued_seconds() - queued), 0), cpu_seconds))
+        costs.append(StepCost(max(seconds - (queued_seconds() - queued), 0), cpu_seconds))
         return result
 
 
 def time_steps(env: gym.Env, facts: Facts, steps: int = 100, seconds: float = 0.05) -> StepCost:
-    """The cost of a step under random actions, from at most so many steps or seconds.
+    """The mean cost of a step under random actions, with its share of a reset, from about so many steps or seconds.
 
-    The median keeps a busy machine's pauses from passing for a simulator that waits.
+    The slowest step and the slowest reset are left out: a first one often loads something, and a machine may pause.
     """
     watch = _Stopwatch(env)
     for _ in Copies([watch], facts).random_walk(seed=0):
-        costs = watch.costs[1:]  # a first step often loads or compiles something
-        if len(costs) >= steps or (len(costs) >= 2 and sum(cost.seconds for cost in costs) >= seconds):
+        stepping, resetting = (sorted(costs)[:-1] for costs in (watch.steps, watch.resets))
+        spent = sum(cost.seconds for cost in stepping + resetting)
+        if len(stepping) >= steps or (len(stepping) >= 2 and spent >= seconds):
             break
-    durations, cpu_times = zip(*costs, strict=True)
-    cpu = min(statistics.fmean(cpu_times), statistics.fmean(durations))  # reading the CPU clock takes CPU time too
-    return StepCost(max(statistics.median(durations), cpu, 1e-9), cpu)
+    resets_a_step = len(resetting) / len(watch.steps) or 1 / (facts.time_limit or _USUAL_LENGTH)
+    duration, cpu = np.mean(stepping, axis=0) + resets_a_step * np.mean(resetting or watch.resets, axis=0)
+    return StepCost(max(float(duration), 1e-9), float(min(cpu, duration)))  # reading the CPU clock takes CPU time too
