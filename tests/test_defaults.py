@@ -14,6 +14,7 @@ from surefoot.learning.aids import aid_strength, floor_rewards, least_log_std
 from surefoot.learning.samples import Rollout
 from surefoot.policy.distributions import ActionHead
 from surefoot.policy.network import LOG_STD, Network
+from surefoot.policy.player import Normalizer
 from surefoot.policy.statistics import Moments
 from surefoot.training.learner import Learner
 from surefoot.training.replay import Replay
@@ -136,3 +137,10 @@ def test_replay_draws_whole_stretches_of_the_latest_rollouts():
     assert set(earlier.reward[0] // 100) == {2, 3}
     assert len(set(earlier.reward[0])) == 16
     assert (earlier.observation["numbers"] == earlier.reward[0]).all()
+
+
+def test_many_numbers_are_normalized_as_a_few_are():
+    numbers = np.random.default_rng(0).normal(5, 3, (7, 5, 3000)).astype(np.float32)
+    normalize = Normalizer(Moments(np.float64(9), np.linspace(0, 9, 3000), np.full(3000, 0.5)))
+    one_by_one = [normalize({"numbers": row})["numbers"] for row in numbers]
+    np.testing.assert_array_equal(normalize({"numbers": numbers})["numbers"], np.array(one_by_one), strict=True)

@@ -13,6 +13,7 @@ from surefoot.policy.statistics import Moments
 
 OBSERVATION_CLIP = 10.0
 _LEAST_DEVIATION = 1e-12  # a simulator's rounding noise around zero is not a signal to amplify
+_BLOCK_NUMBERS = 2**14
 
 
 class Policy(NamedTuple):
@@ -35,13 +36,25 @@ class Normalizer:
     def __call__(self, observation: Observation) -> Observation:
         inputs = dict(observation)
         if (numbers := inputs.get("numbers")) is not None:
-            if self._mean is not None:
-                numbers = (numbers - self._mean) * self._scale
-                numbers = self._xp.minimum(self._xp.maximum(numbers, -OBSERVATION_CLIP), OBSERVATION_CLIP)
-            inputs["numbers"] = numbers.astype(np.float32)
+            is_large = isinstance(numbers, np.ndarray) and numbers.size > 2 * _BLOCK_NUMBERS
+            inputs["numbers"] = self._in_blocks(numbers) if is_large else self._scaled(numbers)
         if "categories" in inputs:
             inputs["categories"] = inputs["categories"].astype(np.int32)
         return inputs
+
+    def _scaled(self, numbers: Any) -> Any:
+        if self._mean is not None:
+            numbers = (numbers - self._mean) * self._scale
+            numbers = self._xp.minimum(self._xp.maximum(numbers, -OBSERVATION_CLIP), OBSERVATION_CLIP)
+        return numbers.astype(np.float32)
+
+    def _in_blocks(self, numbers: np.ndarray) -> np.ndarray:
+        """The same a few rows at a time, so that the 64-bit steps between stay in the cache."""
+        rows = numbers.reshape(-1, numbers.shape[-1])
+        scaled, count = np.empty(rows.shape, np.float32), max(_BLOCK_NUMBERS // rows.shape[1], 1)
+        for start in range(0, len(rows), count):
+            scaled[start : start + count] = self._scaled(rows[start : start + count])
+        return scaled.reshape(numbers.shape)
 
 
 def real_values(outputs: Any, moments: Moments | None) -> Any:

@@ -19,6 +19,8 @@ from surefoot.policy.statistics import Moments
 from surefoot.training.placement import Placement
 from surefoot.training.state import Metrics, State
 
+_BLOCK_COLUMNS = 128  # of a rollout's numbers, which then fit the cache
+
 
 class Update(NamedTuple):
     """How the actor, the critic or both go over a rollout."""
@@ -160,8 +162,10 @@ def _with_observations(moments: Moments | None, rollout: Rollout) -> Moments | N
         return None
     numbers = rollout.observation["numbers"][:-1]
     if isinstance(numbers, np.ndarray):  # the host can pick rows out, and sum them in 64 bits
-        numbers = numbers[rollout.valid]
-        new = Moments(np.float64(len(numbers)), numbers.mean(axis=0, dtype=float), numbers.var(axis=0, dtype=float))
+        starts = range(0, numbers.shape[-1], _BLOCK_COLUMNS)
+        blocks = (numbers[..., start : start + _BLOCK_COLUMNS][rollout.valid] for start in starts)
+        mean, variance = np.hstack([(each.mean(axis=0, dtype=float), each.var(axis=0, dtype=float)) for each in blocks])
+        new = Moments(np.float64(rollout.valid.sum()), mean, variance)
     else:
         new = Moments.of(numbers, rollout.valid[..., None], axis=(0, 1))
         new = new._replace(samples=new.samples[0])
