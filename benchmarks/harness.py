@@ -46,6 +46,14 @@ def note(text):
     print(text, file=sys.stderr, flush=True)
 
 
+def family_bytes(pid):
+    """The resident memory of a process and of all that it started; 0 if one of them has just ended."""
+    with contextlib.suppress(psutil.Error):
+        family = [parent := psutil.Process(pid), *parent.children(recursive=True)]
+        return sum(member.memory_info().rss for member in family)
+    return 0
+
+
 @dataclass
 class Trained:
     """One `surefoot train`, timed from outside."""
@@ -90,9 +98,7 @@ class Bench:
         started, peak = time.perf_counter(), 0
         process = subprocess.Popen(command, env=os.environ | {"SUREFOOT_CACHE": str(cache)})
         while watch_memory and process.poll() is None:
-            with contextlib.suppress(psutil.Error):
-                family = [parent := psutil.Process(process.pid), *parent.children(recursive=True)]
-                peak = max(peak, sum(member.memory_info().rss for member in family))
+            peak = max(peak, family_bytes(process.pid))
             time.sleep(0.2)
         if process.wait():
             raise RuntimeError(f"{command} failed")
