@@ -238,6 +238,13 @@ def test_a_simulator_that_waits_gets_a_worker_for_each_copy_and_a_cheap_one_gets
             assert place in fleet.describe()
 
 
+def test_a_short_job_starts_no_workers():
+    with Fleet(Source("CartPole-v1"), 32) as fleet:
+        fleet.cost = StepCost(1e-4, 0)
+        fleet.start_workers(32, episodes=10)
+        assert "worker" not in fleet.describe()
+
+
 def test_waiting_for_a_core_on_a_busy_machine_is_not_taken_for_a_simulator_that_waits(monkeypatch):
     spent, statistics = {"running": 0, "queued": 0}, Path("schedstat")
 

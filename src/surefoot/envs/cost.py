@@ -11,8 +11,6 @@ from surefoot.envs.copies import Copies
 from surefoot.envs.probe import Facts
 from surefoot.machine import queued_seconds
 
-_USUAL_LENGTH = 1000  # of an episode that has no time limit
-
 
 class StepCost(NamedTuple):
     """The seconds that one step takes on the clock, less any wait for a free core; and of this process's CPU."""
@@ -44,6 +42,11 @@ class _Stopwatch(gym.Wrapper[Any, Any, Any, Any]):
         return result
 
 
+def usual_length(facts: Facts) -> int:
+    """A guess at the steps in an episode, before any has been seen to end."""
+    return facts.time_limit or 1000
+
+
 def time_steps(env: gym.Env, facts: Facts, steps: int = 100, seconds: float = 0.05) -> StepCost:
     """The mean cost of a step under random actions, with its share of a reset, from about so many steps or seconds.
 
@@ -55,6 +58,6 @@ def time_steps(env: gym.Env, facts: Facts, steps: int = 100, seconds: float = 0.
         spent = sum(cost.seconds for cost in stepping + resetting)
         if len(stepping) >= steps or (len(stepping) >= 2 and spent >= seconds):
             break
-    resets_a_step = len(resetting) / len(watch.steps) or 1 / (facts.time_limit or _USUAL_LENGTH)
+    resets_a_step = len(resetting) / len(watch.steps) or 1 / usual_length(facts)
     duration, cpu = np.mean(stepping, axis=0) + resets_a_step * np.mean(resetting or watch.resets, axis=0)
     return StepCost(max(float(duration), 1e-9), float(min(cpu, duration)))  # reading the CPU clock takes CPU time too

@@ -7,7 +7,7 @@ import math
 from typing import Any, Literal, Self
 
 from surefoot.envs.batch import Batch
-from surefoot.envs.cost import StepCost
+from surefoot.envs.cost import StepCost, usual_length
 from surefoot.envs.host import Host
 from surefoot.envs.probe import Facts
 from surefoot.envs.source import Source
@@ -17,6 +17,7 @@ from surefoot.machine import usable_cores
 
 _HANDOVER_SECONDS = 150e-6  # a worker with less to do in an advance saves no time
 _BRIEF_SECONDS = 4e-3  # in a shorter advance, the time that it takes to wake a process shows
+_STARTING_SECONDS = 1.0  # a job that is shorter is over before workers have made up for their start
 _MAX_WAITING_WORKERS = 64
 
 
@@ -82,9 +83,11 @@ class Fleet:
         """Close the inspected copy, if it is still open."""
         (self._pool or self._host).discard()
 
-    def start_workers(self, copies: int) -> None:
-        """Start the workers that pay for themselves on a batch of this size, unless the user chose a number."""
-        if self.cost is not None and (count := choose_workers(self.cost, copies, usable_cores())):
+    def start_workers(self, copies: int, episodes: float = math.inf) -> None:
+        """Start the workers that pay for themselves on so many copies and episodes, unless the user chose a number."""
+        if self.cost is None or episodes * usual_length(self.facts) * self.cost.seconds < _STARTING_SECONDS:
+            return
+        if count := choose_workers(self.cost, copies, usable_cores()):
             brief = copies / count * self.cost.seconds < _BRIEF_SECONDS and count <= usable_cores()
             self._pool = WorkerPool(count, own_share=brief)
 

@@ -122,7 +122,7 @@ def _record_agent(
         if fleet.facts.vector_size is not None:
             raise ConfigError(_ONE_COPY)
         require_same_spaces(agent.facts, fleet.facts, "the environment")
-        fleet.start_workers(copies)
+        fleet.start_workers(copies, len(seeds))
         limit, tape = step_limit(config, named, fleet.facts), Tape(fleet.facts)
         played = play(fleet.open(range(copies)), agent.network, agent.policy, seeds, limit, rng, tape)
     return tape.arrays(), played.cut

@@ -167,7 +167,7 @@ def evaluate(
     guards = (None, 0) if workers == 0 or source.is_instance else (config.step_timeout, config.restarts)
     with Fleet(source, copies, workers, *guards) as fleet:
         require_same_spaces(agent.facts, fleet.facts, "the environment")
-        fleet.start_workers(copies)
+        fleet.start_workers(copies, episodes)
         rng = generator(seed, Stream.EVAL_COMMAND)
         limit = step_limit(config, named, fleet.facts)
         batch = fleet.open(range(1 if source.is_instance else copies))
