@@ -103,6 +103,13 @@ def test_a_shared_cascade_splits_each_layer_and_each_prelu_has_its_own_slope():
     assert_allclose(values, dense(weights, "critic.output", layer("critic.head.0", features))[:, 0], atol=1e-5)
 
 
+def test_a_very_tall_matrix_is_orthogonal_too():
+    matrix = Layers({}, build(initialization="orthogonal")[0].style, np.random.default_rng(0)).matrix(
+        "tall", 1000, 8, gain=2
+    )
+    assert_allclose(np.linalg.svdvals(matrix), 2, rtol=1e-5)
+
+
 def test_orthogonal_matrices_have_the_gain_of_their_place():
     _, weights = build(hidden=(16, 8), initialization="orthogonal")
     gains = {f"{role}.trunk.{depth}": np.sqrt(2) for role in ("actor", "critic") for depth in (0, 1)}

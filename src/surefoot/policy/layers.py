@@ -82,6 +82,10 @@ class Layers:
 
 
 def _orthogonal(rng: np.random.Generator, rows: int, columns: int) -> np.ndarray:
-    q, r = np.linalg.qr(rng.standard_normal((max(rows, columns), min(rows, columns))))
-    q *= np.sign(np.diag(r))
+    tall = rng.standard_normal((max(rows, columns), min(rows, columns)))
+    if len(tall) > 64 * tall.shape[1]:  # the same by Cholesky: LAPACK's QR of it takes seconds on busy cores
+        q = tall @ np.linalg.inv(np.linalg.cholesky(tall.T @ tall)).T
+    else:
+        q, r = np.linalg.qr(tall)
+        q *= np.sign(np.diag(r))
     return q if rows >= columns else q.T
