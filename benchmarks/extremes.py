@@ -50,16 +50,18 @@ CASES = {
     "small": Case((*(f"surefoot {name}" for name in COMMANDS), "act")),
     "copies-1": Case(("train", "eval"), settings={"num_envs": 1}),
     "copies-4096": Case(("train", "resume", "eval"), {"length": 1000}, 200_000, {"num_envs": 4096}),
-    "numbers-10000": Case(ON_A_POLICY, {"shape": [10_000]}, 4096),
+    "numbers-10000": Case(ON_A_POLICY, {"shape": [10_000]}, 4000, recorded=10),
     "options-1000": Case(("train", "eval", "export", "act"), {"actions": 1000}, 10_000),
     "continuous-2": Case(("train", "act"), {"kind": "continuous"}),
-    "continuous-1000": Case(ON_A_POLICY, {"kind": "continuous", "actions": 1000}, 10_000),
+    "continuous-1000": Case(
+        ("train", "check", "eval", "record", "export", "act"), {"kind": "continuous", "actions": 1000}, 10_000
+    ),
     "switches-1000": Case(("train", "check", "act"), {"kind": "switches", "actions": 1000}, 10_000),
-    "rgb": Case(ON_A_POLICY, {"shape": [64, 64, 3]}, 4096),
+    "rgb": Case(ON_A_POLICY, {"shape": [64, 64, 3]}, 4000, recorded=10),
     "length-1": Case(("train", "eval", "record", "doctor"), {"length": 1}, 100_000, episodes=10_000, recorded=10_000),
     "length-10000": Case(("train", "eval", "record"), {"length": 10_000}, recorded=10),
     "computes-10ms": Case(("train",), {"seconds": 0.01, "length": 5}, 512),
-    "waits-10ms": Case(("train", "eval", "record"), {"seconds": 0.01, "waits": True, "length": 20}, 4096),
+    "waits-10ms": Case(("train", "record"), {"seconds": 0.01, "waits": True, "length": 20}, 4000),
     "computes-unevenly": Case(("train",), {"seconds": 1e-4, "slow_every": 20, "length": 20}, 10_000),
     "waits-unevenly": Case(("train",), {"seconds": 2e-4, "slow_every": 20, "waits": True, "length": 20}, 10_000),
     "resets-slowly": Case(("train",), {"reset_seconds": 0.01, "length": 20}, 10_000),
@@ -145,7 +147,7 @@ class Features:
         return f"{steps:,} steps", lambda: self._stepping(steps, self.case.recorded)
 
     def imitate(self):
-        epochs = {"epochs": 5} if self.run.exists() else {}  # an agent's 2,000 steps are only there to be read
+        epochs = {"epochs": 5} if self.run.exists() else {}  # or a few steps would be passed over hundreds of times
         clone = self.folder / "clone"
         self._use("imitate", ENV, self.demonstrations, env_kwargs=self.case.env_kwargs, out=clone, **epochs)
         return f"{surefoot.Run(clone).imitation['steps']:,} steps{', 5 epochs' * bool(epochs)}", None
