@@ -24,14 +24,14 @@ from surefoot.training.compiled import trainer
 
 small = dict(num_envs=4, rollout_steps=16, minibatch_size=32, hidden=4, optimizer="adam", layer_norm="none")
 small |= dict(critic=False, whole_episodes=False, iterations=3, eval_every=0, score_episodes=0, quiet=True)
-seen, iterate = {}, trainer.iterate
+seen, iterate = {}, trainer.CompiledTrainer.iterate
 
 def watched(*arguments):
     result = iterate(*arguments)
-    seen["copies"] = [len(shard.data) for shard in result[1].copies.total.addressable_shards]
+    seen["copies"] = [len(shard.data) for shard in result.state.carried.copies.total.addressable_shards]
     return result
 
-trainer.iterate = watched
+trainer.CompiledTrainer.iterate = watched
 for count in (1, 2):
     surefoot.train(Cue, out=f"jax{count}", num_devices=count, **small)
 surefoot.train(Cue, out="resumed", num_devices=2, **small | dict(iterations=1))

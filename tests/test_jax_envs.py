@@ -2,7 +2,9 @@
 
 import functools
 import runpy
+import subprocess
 import sys
+import threading
 import types
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -24,11 +26,14 @@ from surefoot.policy.distributions import ActionHead
 from surefoot.policy.network import Network
 from surefoot.policy.player import Player
 from surefoot.runs.checkpoints import read_latest
+from surefoot.training.compiled import programs
+from surefoot.training.compiled.ahead import Ahead
 from surefoot.training.compiled.arena import Arena
 from surefoot.training.compiled.collect import Terms
 from surefoot.training.compiled.draws import Draws
 from surefoot.training.compiled.faults import first_fault, is_sound
-from surefoot.training.compiled.iteration import iterate
+from surefoot.training.compiled.iteration import gather, learn
+from surefoot.training.compiled.programs import compiled
 from surefoot.training.compiled.trainer import CompiledTrainer
 from surefoot.training.improvement import Learned
 from surefoot.training.learner import Learner
@@ -196,10 +201,41 @@ def test_episodes_begin_anew_only_if_resuming_changes_the_copies(trained, change
 
 
 def test_other_numbers_and_an_equal_environment_compile_nothing(trained):
-    before = iterate._cache_size()
+    both = compiled(gather, True), compiled(learn, True)
+    before = [program._cache_size() for program in both]
     train(Cue(), steps=300, seed=5, gamma=0.9, learning_rate=1e-3, clip=0.1, reward_floor=3, noise_persistence=0.2)
-    assert iterate._cache_size() == before
+    assert all(before) and [program._cache_size() for program in both] == before
     assert JaxEnv(Clock()) == JaxEnv(Clock()) != JaxEnv(Clock(fatal_step=2))
+
+
+def test_an_iteration_is_begun_before_it_is_asked_for_and_dropped_if_it_never_is():
+    begun, failing = [], threading.Event()
+
+    def step(state):
+        begun.append(state)
+        if state == 2:
+            failing.set()
+            raise EnvError("at 2")
+        return state + 1, f"from {state}"
+
+    ahead = Ahead(step)
+    assert [ahead(state, may_be_last=False) for state in (0, 1)] == [(1, "from 0"), (2, "from 1")]
+    assert failing.wait(60)
+    assert [ahead(state, may_be_last=state == 8) for state in (7, 8)] == [(8, "from 7"), (9, "from 8")]
+    with pytest.raises(EnvError, match="at 2"):
+        ahead(2, may_be_last=True)
+    assert begun == [0, 1, 2, 7, 8, 2]
+
+
+def test_options_that_xla_lacks_are_left_out(monkeypatch):
+    assert programs._are_known(*programs._ON_ONE_CPU.items())
+    monkeypatch.setitem(programs._ON_ONE_CPU, "xla_cpu_from_another_version", True)
+    assert compiled(lambda count, x: count * x, True)(2, 3) == 6
+
+
+def test_other_runs_never_import_the_compiled_path():
+    script = "import sys, surefoot.training.session; sys.exit('surefoot.training.compiled' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
 
 
 def test_the_example_passes_the_check():

@@ -1,8 +1,12 @@
-"""The arithmetic of one iteration's learning. It runs on a NumPy rollout, or is traced into a compiled program."""
+"""The arithmetic of one iteration's learning. It runs on a NumPy rollout, or is traced into compiled programs.
 
+`prepare` turns a rollout into a lesson, `take_update` teaches it to the actor or the critic, and `improve` to both.
+"""
+
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -18,6 +22,7 @@ from surefoot.policy.player import Normalizer
 from surefoot.policy.statistics import Moments
 from surefoot.training.placement import Placement
 from surefoot.training.state import Metrics, State
+from surefoot.training.threads import meanwhile
 
 _BLOCK_COLUMNS = 128  # of a rollout's numbers, which then fit the cache
 
@@ -31,6 +36,11 @@ class Update(NamedTuple):
     replays: bool
     trust_region: bool
 
+    @property
+    def role(self) -> str:
+        """The name that its optimizer's state goes by."""
+        return self.plan.roles[0]
+
 
 @dataclass(frozen=True)
 class Method:
@@ -39,6 +49,12 @@ class Method:
     estimator: Estimator
     updates: tuple[Update, ...]
     placement: Placement
+    jit: bool
+
+    @property
+    def overlaps(self) -> bool:
+        """Whether programs may run on two threads at once. On several devices they could wait for each other."""
+        return self.jit and len(self.placement.devices) < 2
 
 
 class Dials(NamedTuple):
@@ -65,25 +81,33 @@ class Learned(NamedTuple):
         return cls(state.weights, state.optimizers, state.policy.observations, state.policy.values, state.rewards)
 
 
-class Means(Protocol):
-    """What the host and a compiled program each do in their own way."""
+class Lesson(NamedTuple):
+    """What the updates of one iteration learn from."""
 
-    def minibatches(self, role: str, valid: Any, size: int, epochs: int) -> tuple[Any, Any]:
-        """As `descent.minibatches`, for samples that are `valid`, [L, U]."""
-
-    def exchange(self, rollout: Rollout) -> Rollout:
-        """As `Replay.exchange`."""
-
-    def run(self, function: Callable[[Update], None], updates: tuple[Update, ...]) -> None:
-        """Call `function` with each update."""
-
-    def fetch(self, tree: Any) -> Any:
-        """`tree` in the rollout's own kind of array."""
+    samples: Samples
+    earlier: Rollout | None  # for the critic to replay, normalized
+    values: Moments | None
 
 
-def improve(method: Method, before: Learned, rollout: Rollout, dials: Dials, means: Means) -> tuple[Learned, Metrics]:
-    """Estimate advantages, update the actor and the critic, and move the statistics on."""
-    xp, placement, numbers = rollout.valid.__array_namespace__(), method.placement, dials.numbers
+class Prepared(NamedTuple):
+    """All that follows from a rollout before any update."""
+
+    lesson: Lesson
+    observations: Moments | None
+    rewards: Moments
+    first_pixels: Weights  # statistics of images, for the updates of a network that had none
+    next_pixels: Weights  # and those for the next iteration
+    metrics: Metrics
+
+
+Updated = tuple[Weights, OptimizerState, Metrics]
+Exchange = Callable[[Rollout], Rollout]  # as `Replay.exchange`
+Deal = Callable[[Any, int, int], tuple[Any, Any]]  # as `descent.minibatches`, with a generator of its own
+
+
+def prepare(method: Method, before: Learned, rollout: Rollout, dials: Dials, exchange: Exchange) -> Prepared:
+    """Estimate advantages, and move the statistics on."""
+    xp = rollout.valid.__array_namespace__()
     observations = _with_observations(before.observations, rollout)
     rollout, rewards, raw_rewards = _shape_rewards(before.rewards, rollout, dials)
     acted_by = before.observations
@@ -91,57 +115,71 @@ def improve(method: Method, before: Learned, rollout: Rollout, dials: Dials, mea
         has_any = acted_by.samples > 0
         acted_by = jax.tree.map(lambda old, new: xp.where(has_any, old, new), acted_by, observations)
     normalize = Normalizer(acted_by)
-    weights = pixels.observe(before.weights, rollout.observation, rollout.valid, pixels.are_unseen(before.weights))
-    weights = placement.whole(weights)
-    fresh = rollout._replace(observation=normalize(rollout.observation))
-    samples, values, metrics = estimate(method.estimator, weights, before.values, fresh, numbers)
 
-    moved, states = dict(weights), dict(before.optimizers)
+    def normalized(rollout: Rollout) -> Rollout:
+        return rollout._replace(observation=normalize(rollout.observation))
 
-    def run(update: Update) -> None:
-        """It starts from the weights as they are, since an earlier update may have moved a shared trunk."""
-        own, role = samples, update.plan.roles[0]
-        if update.replays:
-            earlier = means.exchange(rollout)
-            earlier = earlier._replace(observation=normalize(earlier.observation))
-            own = with_replay(method.estimator, weights, values, samples, earlier, numbers)
-        start, own_numbers = owned(update.plan, moved), numbers | {"max_grad_norm": dials.max_grad_norms[role]}
-        result, states[role], terms = _update(update, start, states[role], own, own_numbers, means, placement)
-        moved.update(result)
-        metrics.update(terms)
+    def observed(weights: Weights, when: Any) -> Weights:
+        after = pixels.observe(weights, rollout.observation, rollout.valid, when)
+        return {name: weight for name, weight in after.items() if weight is not weights[name]}
 
-    means.run(run, method.updates)
-    weights, values, metrics = means.fetch((moved, values, metrics))
-    weights = pixels.observe(weights, rollout.observation, rollout.valid, dials.observes_pixels)
+    first_pixels = observed(before.weights, pixels.are_unseen(before.weights))
+    weights = before.weights | first_pixels
+    samples, values, metrics = estimate(
+        method.estimator, method.placement.whole(weights), before.values, normalized(rollout), dials.numbers
+    )
+    earlier = normalized(exchange(rollout)) if any(update.replays for update in method.updates) else None
+    lesson, next_pixels = Lesson(samples, earlier, values), observed(weights, dials.observes_pixels)
     metrics |= {"reward": raw_rewards.mean, "reward_std": raw_rewards.deviation}
-    return Learned(weights, states, observations, values, rewards), metrics
+    return Prepared(lesson, observations, rewards, first_pixels, next_pixels, metrics)
 
 
-def owned(plan: Descent, weights: Weights) -> Weights:
-    """The weights that `plan` moves."""
-    owners = tuple(f"{owner}." for owner in (*plan.roles, "shared"))
-    return {name: weight for name, weight in list(weights.items()) if name.startswith(owners)}
-
-
-def _update(
-    update: Update,
-    weights: Weights,
-    state: OptimizerState,
-    samples: Samples,
-    numbers: Numbers,
-    means: Means,
-    placement: Placement,
-) -> tuple[Weights, OptimizerState, Metrics]:
+def take_update(
+    method: Method, update: Update, weights: Weights, state: OptimizerState, lesson: Lesson, dials: Dials, deal: Deal
+) -> Updated:
     """Several devices each take a share of every minibatch, so their number changes nothing but rounding."""
+    placement, samples = method.placement, lesson.samples
+    weights = placement.whole(weights)
+    if update.replays:
+        samples = with_replay(method.estimator, weights, lesson.values, samples, lesson.earlier, dials.numbers)
+    numbers = dials.numbers | {"max_grad_norm": dials.max_grad_norms[update.role]}
     if update.trust_region:
         moved, terms = trust_region_step(update.plan, weights, placement.split(samples, 1), numbers)
         return moved, state, terms
     if update.sequences >= samples.valid.shape[1]:
         samples, order, count = placement.split(samples, 1), None, np.int32(update.epochs)
     else:
-        order, count = means.minibatches(update.plan.roles[0], samples.valid, int(update.sequences), update.epochs)
+        order, count = deal(samples.valid, int(update.sequences), update.epochs)
         samples, order = placement.whole(samples), placement.split(order, 1)
     return descend(update.plan, weights, placement.whole(state), samples, order, count, numbers)
+
+
+def improve(
+    method: Method, before: Learned, prepared: Prepared, take: Callable[[Update, Weights, OptimizerState], Updated]
+) -> tuple[Learned, Metrics]:
+    """`take` each update. An actor and a critic that share nothing run at the same time, on two cores."""
+    weights, states, metrics = before.weights | prepared.first_pixels, dict(before.optimizers), dict(prepared.metrics)
+
+    def run(update: Update) -> Metrics:
+        """It starts from the weights as they are, since an earlier update may have moved a shared trunk."""
+        moved, states[update.role], terms = take(update, owned(update.plan, weights), states[update.role])
+        weights.update(moved)
+        return terms
+
+    if len(method.updates) == 2 and method.overlaps and not method.estimator.network.shared:
+        critic = meanwhile(functools.partial(run, method.updates[1]))
+        metrics |= run(method.updates[0]) | critic.result()
+    else:
+        for update in method.updates:
+            metrics |= run(update)
+    weights |= prepared.next_pixels
+    return Learned(weights, states, prepared.observations, prepared.lesson.values, prepared.rewards), metrics
+
+
+def owned(plan: Descent, weights: Weights) -> Weights:
+    """The weights that `plan` moves."""
+    owners = tuple(f"{owner}." for owner in (*plan.roles, "shared"))
+    return {name: weight for name, weight in list(weights.items()) if name.startswith(owners)}
 
 
 def _shape_rewards(seen: Moments, rollout: Rollout, dials: Dials) -> tuple[Rollout, Moments, Moments]:

@@ -1,8 +1,6 @@
 """Learning from one iteration to the next: the numbers in force for each, and the state that follows it."""
 
 import math
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -23,7 +21,7 @@ from surefoot.policy.network import LOG_STD, Network
 from surefoot.policy.player import Policy
 from surefoot.policy.statistics import Moments
 from surefoot.seeds import Stream, generator
-from surefoot.training.improvement import Dials, Learned, Method, Update, improve, owned
+from surefoot.training.improvement import Dials, Learned, Method, Update, Updated, improve, owned, prepare, take_update
 from surefoot.training.placement import Placement
 from surefoot.training.replay import Replay
 from surefoot.training.state import Metrics, State
@@ -69,7 +67,7 @@ class Learner:
             )
             for role, plan in self.plans.items()
         )
-        self.method = Method(self.estimator, updates, placement or Placement())
+        self.method = Method(self.estimator, updates, placement or Placement(), config.jit)
 
     def initial_state(self) -> State:
         config, network = self.config, self.network
@@ -87,9 +85,24 @@ class Learner:
 
     def learn(self, state: State, rollout: Rollout, steps: int) -> tuple[State, Metrics]:
         """Learn from `rollout`, which took `steps` steps of the environments."""
-        dials, means = self.dials(state), _OnHost(self.config, self.method, self._replay, state.iterations)
-        result = improve(self.method, Learned.of(state), rollout, dials, means) if rollout.valid.any() else None
-        return self.conclude(state, result, steps, dials)
+        method, before, dials = self.method, Learned.of(state), self.dials(state)
+        if not rollout.valid.any():
+            return self.conclude(state, None, steps, dials)
+        rngs = {}
+        if any(update.replays or update.sequences < math.inf for update in method.updates):  # seeding takes a while
+            streams = generator(self.config.seed, Stream.MINIBATCHES, state.iterations).spawn(2)
+            rngs = dict(zip(("actor", "critic"), streams, strict=True))
+        prepared = prepare(method, before, rollout, dials, lambda new: self._replay.exchange(new, rngs["critic"]))
+
+        def take(update: Update, weights: Weights, optimizer: optimizers.OptimizerState) -> Updated:
+            def deal(valid: Any, size: int, epochs: int) -> tuple[Any, Any]:
+                valid = np.asarray(valid).any(axis=0)
+                order, count = minibatches(rngs[update.role], valid, size, epochs)
+                return order, np.int32(count)
+
+            return take_update(method, update, weights, optimizer, prepared.lesson, dials, deal)
+
+        return self.conclude(state, improve(method, before, prepared, take), steps, dials)
 
     def dials(self, state: State) -> Dials:
         """The numbers for the iteration after `state`."""
@@ -116,7 +129,9 @@ class Learner:
         return learned._replace(iterations=state.iterations + 1, steps=state.steps + steps, progress=progress), metrics
 
     def _adopt(self, state: State, learned: Learned, metrics: Metrics, numbers: Numbers) -> tuple[State, Metrics]:
-        config, (weights, states, observations, values, rewards) = self.config, learned
+        config, states = self.config, learned.optimizers  # which stay on their device
+        learned, metrics = jax.tree.map(np.asarray, (learned._replace(optimizers={}), metrics))
+        weights, _, observations, values, rewards = learned
         _require_finite(weights, {"observations": observations, "rewards": rewards, "values": values}, state)
         metrics = self._complete({name: value.item() for name, value in metrics.items()}, weights, numbers)
         kl = metrics["kl"]
@@ -175,40 +190,6 @@ class Learner:
         if "kl_coefficient" in references.parameter_names(self.plans["actor"].objective):
             metrics["kl_coefficient"] = float(numbers["kl_coefficient"])
         return metrics
-
-
-class _OnHost:
-    """The `Means` of one iteration outside a compiled program."""
-
-    def __init__(self, config: Config, method: Method, replay: Replay, iteration: int) -> None:
-        self._replay, self._rngs = replay, {}
-        if any(update.replays or update.sequences < math.inf for update in method.updates):  # seeding takes a while
-            streams = generator(config.seed, Stream.MINIBATCHES, iteration).spawn(2)
-            self._rngs = dict(zip(("actor", "critic"), streams, strict=True))
-        # Two threads that each start a program on the same several devices could wait for each other for ever.
-        self._side_by_side = config.jit and not method.estimator.network.shared and len(method.placement.devices) < 2
-
-    def minibatches(self, role: str, valid: Any, size: int, epochs: int) -> tuple[Any, Any]:
-        valid = np.asarray(valid).any(axis=0)
-        order, count = minibatches(self._rngs[role], valid, size, epochs)
-        return order, np.int32(count)
-
-    def exchange(self, rollout: Rollout) -> Rollout:
-        return self._replay.exchange(rollout, self._rngs["critic"])
-
-    def run(self, function: Callable[[Update], None], updates: tuple[Update, ...]) -> None:
-        """An actor and a critic that share nothing run at the same time, on two cores."""
-        if len(updates) == 2 and self._side_by_side:
-            with ThreadPoolExecutor(1) as thread:
-                critic = thread.submit(function, updates[1])
-                function(updates[0])
-                critic.result()
-        else:
-            for update in updates:
-                function(update)
-
-    def fetch(self, tree: Any) -> Any:
-        return jax.tree.map(np.asarray, tree)
 
 
 def _require_finite(weights: Weights, statistics: dict[str, Moments | None], state: State) -> None:

@@ -1,28 +1,21 @@
 """The training loop: collect, learn, evaluate, record."""
 
-import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from surefoot.config.settings import Config
-from surefoot.envs.batch import Batch
 from surefoot.training.budget import share_spent
-from surefoot.training.collect import Collector, Episode
-from surefoot.training.compiled.trainer import CompiledTrainer
+from surefoot.training.collect import Episode
 from surefoot.training.evaluator import Evaluator, Record
 from surefoot.training.interrupts import Interrupts
 from surefoot.training.journal import Journal
-from surefoot.training.learner import Learner
 from surefoot.training.state import Metrics, State
+from surefoot.training.trainer import Trainer
 from surefoot.training.view import View
-
-if TYPE_CHECKING:
-    from surefoot.cluster.collect import RemoteCollector
-    from surefoot.cluster.copies import RemoteCopies
 
 
 @dataclass
@@ -30,7 +23,7 @@ class Iteration:
     """What a callback gets after each iteration. `metrics` is the row of metrics.jsonl."""
 
     metrics: Metrics
-    _batch: "Batch | RemoteCopies | CompiledTrainer"
+    _trainer: Trainer
     stopped: bool = False
 
     def stop(self) -> None:
@@ -39,7 +32,7 @@ class Iteration:
 
     def call(self, method: str, *args: Any, **kwargs: Any) -> list[Any]:
         """Call a method of every training copy, wherever it runs, and return the results."""
-        return self._batch.call(method, *args, **kwargs)
+        return self._trainer.call(method, *args, **kwargs)
 
 
 Callback = Callable[[Iteration], object]
@@ -50,8 +43,7 @@ class Loop:
     """The parts of a run, and the order in which they work."""
 
     config: Config
-    collector: "Collector | RemoteCollector | CompiledTrainer"
-    learner: Learner
+    trainer: Trainer
     evaluator: Evaluator
     journal: Journal
     view: View
@@ -60,13 +52,13 @@ class Loop:
 
     def run(self) -> str:
         """Train until something stops the run, and say what did."""
-        config, journal, collector = self.config, self.journal, self.collector
+        config, journal = self.config, self.journal
         if (former_best := journal.best_to_judge_again) is not None:
             self._evaluate(former_best, journal.record, {})
         stopped_by = reason_to_stop(config, journal)
         while stopped_by is None:
             started = time.monotonic()
-            state, metrics, episodes, collecting = self._iterate(journal.state)
+            state, metrics, episodes, collecting = self.trainer.iterate(journal.state)
             steps, learned = state.steps, time.monotonic()
 
             record = journal.record.with_episodes([e.total for e in episodes], [e.length for e in episodes])
@@ -80,7 +72,7 @@ class Loop:
                 journal.commit(state, record, row, episodes)
                 journal.save(ahead=learned - started)
             self.view.show(row, record.recent)
-            iteration = Iteration(row, collector if isinstance(collector, CompiledTrainer) else collector.batch)
+            iteration = Iteration(row, self.trainer)
             if self.callback:
                 self.callback(iteration)
             stopped_by = reason_to_stop(config, journal) or ("callback" if iteration.stopped else None)
@@ -88,20 +80,10 @@ class Loop:
             journal.record, _ = self._evaluate(journal.state, journal.record, {})
         return stopped_by
 
-    def _iterate(self, state: State) -> tuple[State, Metrics, list[Episode], float]:
-        """Collect a rollout and learn from it. The seconds spent collecting are 0 where one program does both."""
-        if isinstance(self.collector, CompiledTrainer):
-            return *self.collector.iterate(state), 0.0
-        started, limit = time.monotonic(), self.config.steps or math.inf
-        rollout, episodes, steps = self.collector.collect(state.behavior, state.iterations, state.steps, limit)
-        collecting = time.monotonic() - started
-        state, metrics = self.learner.learn(state, rollout, steps - state.steps)
-        return state, metrics | self.collector.saturation(rollout), episodes, collecting
-
     def _evaluate(self, state: State, record: Record, row: Metrics) -> tuple[Record, Metrics]:
         record, evaluation = self.evaluator.evaluate(record, state.policy, state.steps)
-        if self.config.eval_num_envs == 0 and not isinstance(self.collector, CompiledTrainer):
-            self.collector.abandon(np.flatnonzero(self.evaluator.touched))
+        if self.config.eval_num_envs == 0:
+            self.trainer.abandon(np.flatnonzero(self.evaluator.touched))
         with self.interrupts.held():
             self.journal.offer(state, evaluation)
         return record, row | {"eval_return": float(evaluation.returns.mean()), "eval_episodes": len(evaluation.returns)}

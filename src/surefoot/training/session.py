@@ -10,12 +10,9 @@ import jax
 
 from surefoot.config.files import plain
 from surefoot.config.settings import Config
-from surefoot.envs.batch import Batch
-from surefoot.envs.envpool import EnvPoolBatch
-from surefoot.envs.probe import Facts
 from surefoot.errors import RunError
 from surefoot.learning.schedules import schedule
-from surefoot.machine import prepare_jax, usable_cores
+from surefoot.machine import prepare_jax
 from surefoot.policy.agent import Agent
 from surefoot.policy.network import Network
 from surefoot.policy.player import Policy
@@ -23,10 +20,7 @@ from surefoot.runs.checkpoints import Checkpoint
 from surefoot.runs.doctor import doctor
 from surefoot.runs.folder import Run, RunWriter
 from surefoot.runs.trust import Unnamed
-from surefoot.seeds import Stream, draw_seeds, generator
-from surefoot.training.collect import Collector
-from surefoot.training.compiled.arena import Arena
-from surefoot.training.compiled.trainer import CompiledTrainer
+from surefoot.training.assembly import assemble
 from surefoot.training.devices import choose_devices
 from surefoot.training.evaluator import Evaluator
 from surefoot.training.interrupts import Interrupts
@@ -61,25 +55,8 @@ def run_session(
         journal.restore(latest)
         _warn_of_idling(journal, setup)
     iterations = journal.state.iterations
-    collector: Any
-    if setup.jax_env is not None:
-        collector = CompiledTrainer(setup.jax_env, learner)
-        journal.state = collector.with_copies(journal.state, latest)
-        arena = Arena(collector.program.game, config.eval_num_envs)
-        if config.jit and config.eval_every != 0 and setup.evaluation is None:
-            arena.compile_meanwhile(journal.state.policy, devices.default)
-        evaluator = Evaluator(config, network, setup.evaluation or arena)
-    else:
-        training = setup.training or _envpool(config, facts, config.num_envs, Stream.ENVIRONMENTS, iterations)
-        rehearses = config.backend == "envpool" and config.target is not None and config.eval_env is None
-        rehearsal = _envpool(config, facts, 32, Stream.REHEARSAL, iterations) if rehearses else None
-        evaluator = Evaluator(config, network, setup.evaluation or training, rehearsal)
-        if isinstance(training, Batch):
-            collector = Collector(training, network, config, iterations)
-        else:
-            from surefoot.cluster.collect import RemoteCollector
-
-            collector = RemoteCollector(training, network, config)
+    with jax.default_device(devices.default):
+        trainer, evaluator, journal.state = assemble(setup, learner, journal.state, latest)
     threshold = facts.reward_threshold if config.target is None and config.eval_env is None else config.target
 
     with Interrupts() as interrupts, jax.disable_jit(not config.jit), jax.default_device(devices.default):
@@ -89,7 +66,7 @@ def run_session(
             view.start(config)
             if (start or latest) and not journal.state.iterations:
                 _keep_start(journal, evaluator, interrupts, setup)
-            loop = Loop(config, collector, learner, evaluator, journal, view, interrupts, setup.callback)
+            loop = Loop(config, trainer, evaluator, journal, view, interrupts, setup.callback)
             stopped_by = "imitation" if imitation else loop.run()
             view.close()
             with interrupts.held():
@@ -131,11 +108,6 @@ def _keep_start(journal: Journal, evaluator: Evaluator, interrupts: Interrupts, 
             scores = {"eval_return": mean, "eval_episodes": count, "seconds": journal.seconds}
             journal.commit(state, record, row | scores, [])
         journal.save()
-
-
-def _envpool(config: Config, facts: Facts, copies: int, stream: Stream, iteration: int) -> Batch:
-    seeds = draw_seeds(generator(config.seed, stream, iteration), copies)
-    return EnvPoolBatch(config.env, facts, seeds, threads=min(usable_cores(), copies))
 
 
 def _warn_of_idling(journal: Journal, setup: Setup) -> None:

@@ -37,7 +37,7 @@ class Setup:
     view: View
     callback: Callable[[Any], object] | None
     started: float
-    jax_env: Any = None  # the JaxEnv, where one program steps it and learns
+    jax_env: Any = None  # the JaxEnv, where compiled programs step it and learn
 
     def announce(self, folder: object, steps: int = 0) -> None:
         """Say what is about to happen."""
@@ -92,7 +92,7 @@ def prepare(request: Request, view: View, callback: Callable[[Any], object] | No
         if backend == "ale":
             training = ale.AleBatch(source, facts, config.num_envs, min(usable_cores(), config.num_envs))
         if backend == "jax":
-            stepping = "Stepping the JAX environment and learning in one compiled program."
+            stepping = "Stepping the JAX environment inside a compiled program."
         elif native:
             stepping = f"Stepping {_NAMES[backend]}; evaluating on {fleet.describe()}."
         elif config.ray:
@@ -141,7 +141,7 @@ def _choose_for_jax(asked: Config, facts: Facts) -> tuple[str, str | None]:
     if obstacle and asked.backend == "jax":
         raise ConfigError(f"backend=jax cannot be used: {obstacle}. Or use backend=gymnasium.")
     if obstacle or asked.backend == "gymnasium":
-        return "gymnasium", obstacle and f"Not one compiled program, since {obstacle}"
+        return "gymnasium", obstacle and f"Not inside a compiled program, since {obstacle}"
     return "jax", None
 
 

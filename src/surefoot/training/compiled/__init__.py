@@ -1,1 +1,1 @@
-"""Training on a JAX environment, where a whole iteration is one compiled program."""
+"""Training on a JAX environment, where a rollout and each update are compiled programs."""

@@ -1,8 +1,7 @@
 """Playing whole episodes of a JAX environment with a frozen policy, inside a compiled program."""
 
-import contextlib
 import functools
-import threading
+from concurrent.futures import Future
 from typing import Any
 
 import jax
@@ -14,34 +13,32 @@ from surefoot.errors import EnvError
 from surefoot.policy.player import Normalizer, Policy
 from surefoot.training.compiled.copies import Copies, Game
 from surefoot.training.compiled.draws import scramble
+from surefoot.training.compiled.programs import compiled
 from surefoot.training.episodes import Played
+from surefoot.training.threads import meanwhile
 
 
 class Arena:
     """Plays `size` episodes at a time. An episode depends on its seed alone."""
 
     def __init__(self, game: Game, size: int) -> None:
-        self._game, self.size = game, size
-        self._compiling: threading.Thread | None = None
+        self.size = size
+        self._play = functools.partial(compiled(_play, game.branches), game)
+        self._compiling: Future[Any] | None = None
 
-    def compile_meanwhile(self, policy: Policy, device: Any) -> None:
-        """Compile on another thread, for this default `device`, while the first iteration is traced."""
-
-        def rehearse() -> None:
-            with contextlib.suppress(Exception), jax.default_device(device):  # `play` would meet the same error
-                _play(self._game, policy._replace(values=None), np.zeros((self.size, 2), np.uint32), np.int32(0))
-
-        self._compiling = threading.Thread(target=rehearse)
-        self._compiling.start()
+    def compile_meanwhile(self, policy: Policy) -> None:
+        """Compile on another thread, while the first iteration is traced."""
+        keys = np.zeros((self.size, 2), np.uint32)
+        self._compiling = meanwhile(lambda: self._play(policy._replace(values=None), keys, np.int32(0)))
 
     def play(self, policy: Policy, seeds: np.ndarray, max_steps: int) -> Played:
         """One greedy episode for each seed."""
         if self._compiling is not None:
-            self._compiling.join()
+            self._compiling.exception()  # waits; playing would meet the same error
         keys = np.array([np.random.SeedSequence(seed).generate_state(2) for seed in seeds.tolist()])
         keys = np.resize(keys, (-(-len(seeds) // self.size), self.size, 2))  # spare copies repeat an episode
         limit = np.int32(min(max_steps, 2**30))
-        results = jax.device_get([_play(self._game, policy._replace(values=None), each, limit) for each in keys])
+        results = jax.device_get([self._play(policy._replace(values=None), each, limit) for each in keys])
         returns, lengths, ended = (np.concatenate(column)[: len(seeds)] for column in zip(*results, strict=True))
         if not np.isfinite(returns).all():
             fault = returns[~np.isfinite(returns)][0]
@@ -50,7 +47,6 @@ class Arena:
         return Played(returns.astype(float), lengths, int((~ended).sum()), advances, np.zeros(self.size, bool))
 
 
-@functools.partial(jax.jit, static_argnums=0)
 def _play(game: Game, policy: Policy, keys: Any, max_steps: Any) -> tuple[Any, Any, Any]:
     normalize = Normalizer(policy.observations)
 

@@ -25,6 +25,11 @@ def scramble(key: Any, counter: Any) -> jax.Array:
     return _mix(_mix(jnp.asarray(counter).astype(np.uint32) ^ key[..., 0]) + key[..., 1])
 
 
+def keys_at(key: Any, position: Any, count: int) -> jax.Array:
+    """`count` keys for one position, such as an iteration."""
+    return scramble(key, 2 * count * position + np.arange(2 * count, dtype=np.uint32).reshape(count, 2))
+
+
 class Draws:
     """The part of NumPy's `Generator` that training uses. Each call takes the next counters."""
 

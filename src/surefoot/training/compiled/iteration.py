@@ -1,7 +1,6 @@
-"""One iteration as one program: every step and reset of a rollout, and then the update."""
+"""The programs of an iteration: one for every step and reset of a rollout, and one for each update."""
 
 import functools
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,16 +8,29 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from surefoot.learning.optimizers import OptimizerState
 from surefoot.learning.samples import Rollout
 from surefoot.numpy_tracing import traced
+from surefoot.policy.layers import Weights
 from surefoot.policy.player import Policy
 from surefoot.training.collect import at_bounds
 from surefoot.training.compiled.collect import Tally, Terms, collect
 from surefoot.training.compiled.copies import Copies, Game
-from surefoot.training.compiled.draws import Draws
+from surefoot.training.compiled.draws import Draws, keys_at
 from surefoot.training.compiled.faults import is_sound
-from surefoot.training.improvement import Dials, Learned, Method, Update, improve
-from surefoot.training.state import Metrics
+from surefoot.training.improvement import (
+    Dials,
+    Learned,
+    Lesson,
+    Method,
+    Prepared,
+    Update,
+    Updated,
+    prepare,
+    take_update,
+)
+
+_PURPOSES = ("rollout", "actor", "critic")
 
 
 class Carried(NamedTuple):
@@ -29,10 +41,20 @@ class Carried(NamedTuple):
     replayable: Any  # how many of them are real
 
 
+class Chance(NamedTuple):
+    """Where an iteration's random numbers come from."""
+
+    key: Any  # of the run
+    iteration: Any
+
+    def draws(self, purpose: str) -> Draws:
+        """Those of the rollout, or of the actor's or the critic's update."""
+        return Draws(keys_at(self.key, self.iteration, len(_PURPOSES))[_PURPOSES.index(purpose)])
+
+
 class Outcome(NamedTuple):
     """What the host needs to know of a rollout."""
 
-    steps: Any  # [T], in each row
     ended: Any  # [T, N]
     tally: Tally
     sound: Any
@@ -71,52 +93,58 @@ class Program:
         return collect(self.game, self.length, self.whole_episodes, policy, copies, draws, terms)
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def iterate(
-    program: Program, learned: Learned, carried: Carried, key: Any, terms: Terms, dials: Dials
-) -> tuple[Learned, Carried, Metrics, Outcome]:
-    """Collect a rollout and learn from it."""
-    facts, means = program.game.env.facts, _Traced(Draws(key), carried)
-    copies, rollout, tally = program.collect(learned, carried.copies, means.draws, terms)
-    learned, metrics = improve(program.method, learned, rollout, dials, means)
+def gather(
+    program: Program, learned: Learned, carried: Carried, chance: Chance, terms: Terms, dials: Dials
+) -> tuple[Prepared, Carried, Outcome, Chance]:
+    """Collect a rollout, and prepare it for the updates. The last result is for the next iteration."""
+    facts, draws = program.game.env.facts, chance.draws("rollout")
+    copies, rollout, tally = program.collect(learned, carried.copies, draws, terms)
+    carried = carried._replace(copies=copies)
+
+    def exchange(new: Rollout) -> Rollout:
+        nonlocal carried
+        carried, earlier = _exchange(carried, new, draws)
+        return earlier
+
+    prepared = prepare(program.method, learned, rollout, dials, exchange)
     if any(facts.actions.bounded):
         flags = traced(functools.partial(at_bounds, program.game.network, facts), rollout.continuous)
-        metrics["saturation"] = flags.mean(where=rollout.valid[..., None])
-    outcome = Outcome(tally.steps.sum(1), rollout.terminated | rollout.truncated, tally, is_sound(facts, rollout))
-    carried = program.place(means.carried._replace(copies=copies))
-    return program.method.placement.whole(learned), carried, metrics, outcome
+        prepared.metrics["saturation"] = flags.mean(where=rollout.valid[..., None])
+    outcome = Outcome(rollout.terminated | rollout.truncated, tally, is_sound(facts, rollout))
+    return prepared, program.place(carried), outcome, chance._replace(iteration=chance.iteration + 1)
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def only_collect(program: Program, learned: Learned, copies: Copies, key: Any, terms: Terms) -> tuple[Rollout, Tally]:
-    """The rollout that `iterate` learns from, which it keeps to itself."""
-    return program.collect(learned, copies, Draws(key), terms)[1:]
+def learn(
+    structure: tuple[Method, Update],
+    weights: Weights,
+    state: OptimizerState,
+    lesson: Lesson,
+    chance: Chance,
+    dials: Dials,
+) -> Updated:
+    """Take one update."""
+
+    def deal(valid: Any, size: int, epochs: int) -> tuple[Any, Any]:
+        return chance.draws(structure[1].role).minibatches(valid.any(axis=0), size, epochs)
+
+    return structure[0].placement.whole(take_update(*structure, weights, state, lesson, dials, deal))
 
 
-class _Traced:
-    """The `Means` of a compiled program."""
+def only_collect(
+    program: Program, learned: Learned, copies: Copies, chance: Chance, terms: Terms
+) -> tuple[Rollout, Tally]:
+    """The rollout that `gather` prepares, which it keeps to itself."""
+    return program.collect(learned, copies, chance.draws("rollout"), terms)[1:]
 
-    def __init__(self, draws: Draws, carried: Carried) -> None:
-        self.draws, self.carried = draws, carried
 
-    def minibatches(self, role: str, valid: Any, size: int, epochs: int) -> tuple[Any, Any]:
-        return self.draws.minibatches(valid.any(axis=0), size, epochs)
-
-    def exchange(self, rollout: Rollout) -> Rollout:
-        """Each copy's stretch is one of its own, so that none has to cross between devices."""
-        copies, replay, count = self.carried
-        assert replay is not None
-        rollout = rollout._replace(first=None, mask=None, continuous=None, choices=None)
-        rollouts = jax.tree.map(lambda new, old: jnp.concatenate([new[None], old]), rollout, replay)
-        ages = jnp.ceil(self.draws.random(rollout.valid.shape[1:]) * count).astype(np.int32)  # 0 while there are none
-        kept = jax.tree.map(lambda array: array[:-1], rollouts)
-        self.carried = Carried(copies, kept, jnp.minimum(count + 1, len(replay.valid)))
-        pick = jax.vmap(lambda array, age: array[age], in_axes=(2, 0), out_axes=1)
-        return jax.tree.map(lambda array: pick(array, ages), rollouts)
-
-    def run(self, function: Callable[[Update], None], updates: tuple[Update, ...]) -> None:
-        for update in updates:
-            function(update)
-
-    def fetch(self, tree: Any) -> Any:
-        return tree
+def _exchange(carried: Carried, rollout: Rollout, draws: Draws) -> tuple[Carried, Rollout]:
+    """As `Replay.exchange`. Each copy's stretch is one of its own, so that none has to cross between devices."""
+    copies, replay, count = carried
+    assert replay is not None
+    rollout = rollout._replace(first=None, mask=None, continuous=None, choices=None)
+    rollouts = jax.tree.map(lambda new, old: jnp.concatenate([new[None], old]), rollout, replay)
+    ages = jnp.ceil(draws.random(rollout.valid.shape[1:]) * count).astype(np.int32)  # 0 while there are none
+    kept = jax.tree.map(lambda array: array[:-1], rollouts)
+    pick = jax.vmap(lambda array, age: array[age], in_axes=(2, 0), out_axes=1)
+    earlier = jax.tree.map(lambda array: pick(array, ages), rollouts)
+    return Carried(copies, kept, jnp.minimum(count + 1, len(replay.valid))), earlier

@@ -1,0 +1,27 @@
+"""Work on a second thread. XLA lets go of Python's lock while it compiles or runs a program."""
+
+import functools
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+import jax
+
+Result = TypeVar("Result")
+
+
+def meanwhile(function: Callable[[], Result], threads: ThreadPoolExecutor | None = None) -> Future[Result]:
+    """Start `function` on another thread, with this thread's default device."""
+    device = jax.config.jax_default_device  # type: ignore[attr-defined]
+
+    def run() -> Result:
+        with jax.default_device(device):
+            return function()
+
+    return (threads or _threads()).submit(run)
+
+
+@functools.cache
+def _threads() -> ThreadPoolExecutor:
+    """They are kept, since to start one takes as long as a small gradient step."""
+    return ThreadPoolExecutor(thread_name_prefix="surefoot")
