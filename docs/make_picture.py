@@ -28,7 +28,9 @@ TEMPLATE = """<svg viewBox="0 0 {width} {height}" xmlns="http://www.w3.org/2000/
 
 def picture() -> str:
     """What a terminal shows once the run has ended."""
-    console = Console(file=io.StringIO(), record=True, width=122, force_terminal=True, force_interactive=False)
+    console = Console(
+        file=io.StringIO(), record=True, width=122, force_terminal=True, force_interactive=False, highlight=False
+    )
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         surefoot.train(ENV, quiet=LiveView(console))
     return console.export_svg(title=f"surefoot train {ENV}", code_format=TEMPLATE, unique_id="live")

@@ -153,6 +153,7 @@ def no_licence():
     [
         ("CartPol-v1", {}, EnvError, "Did you mean CartPole-v1"),
         ("highway-v0", {}, EnvError, "as in package:highway-v0"),
+        (lambda: type("DummyVecEnv", (), {"env_method": None})(), {}, EnvError, "function that makes one copy"),
         ("envs_own:Wlak", {}, EnvError, "Did you mean Walk"),
         ("no_such_module:make", {}, ConfigError, "Cannot import 'no_such_module'"),
         ("missing.py:make", {}, ConfigError, "There is no file"),

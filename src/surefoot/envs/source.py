@@ -64,6 +64,11 @@ class Source:
                 raise ConfigError(f"env_kwargs do not fit {self.name}: {error}") from error
             raise EnvError(f"Making {self.name} failed:\n{user_traceback(error)}") from error
         if not isinstance(env, gym.Env | gym.vector.VectorEnv):
+            if hasattr(env, "env_method"):
+                raise EnvError(
+                    f"{self.name} gave one of Stable-Baselines3's vector environments. Give a function that makes one"
+                    " copy instead: Surefoot makes the others, and normalizes their observations."
+                )
             raise EnvError(
                 f"{self.name} gave a {type(env).__name__}, not a gymnasium.Env. Subclass gymnasium.Env; for an"
                 " environment of the old gym package, use Shimmy's GymV21CompatibilityV0."

@@ -128,11 +128,11 @@ class LiveView(PlainView):
         from rich.console import Console
         from rich.live import Live
 
-        self._console = console or Console(stderr=True)
+        self._console = console or Console(stderr=True, highlight=False, markup=False, emoji=False)
         self._live = Live(console=self._console, auto_refresh=False, redirect_stdout=sys.stdout.isatty())
 
     def _print(self, text: str) -> None:
-        self._console.print(text, soft_wrap=True, highlight=False, markup=False, emoji=False)
+        self._console.print(text, soft_wrap=True)
 
     def close(self) -> None:
         super().close()
