@@ -60,7 +60,7 @@ CASES = {
     "rgb": Case(ON_A_POLICY, {"shape": [64, 64, 3]}, 4000, recorded=10),
     "length-1": Case(("train", "eval", "record", "doctor"), {"length": 1}, 100_000, episodes=10_000, recorded=10_000),
     "length-10000": Case(("train", "eval", "record"), {"length": 10_000}, recorded=10),
-    "computes-10ms": Case(("train",), {"seconds": 0.01, "length": 5}, 512),
+    "computes-10ms": Case(("train",), {"seconds": 0.01, "length": 10}, 1500),
     "waits-10ms": Case(("train", "record"), {"seconds": 0.01, "waits": True, "length": 20}, 4000),
     "computes-unevenly": Case(("train",), {"seconds": 1e-4, "slow_every": 20, "length": 20}, 10_000),
     "waits-unevenly": Case(("train",), {"seconds": 2e-4, "slow_every": 20, "waits": True, "length": 20}, 10_000),
@@ -199,7 +199,7 @@ def make_inputs(name, folder):
         np.savez(folder / "demonstrations.npz", **arrays)
 
 
-def _measure(name, feature, folder, answer):
+def _measure(name, folder, feature, answer):
     features = Features(name, folder, by_command=" " in feature)
     outputs = {"train": "run", "imitate": "clone", "record": "demonstrations.npz"}
     if output := outputs.get(method := feature.split()[-1]):
@@ -213,16 +213,17 @@ def _measure(name, feature, folder, answer):
     answer.send((job, seconds, cpu, limit and limit()))
 
 
-def in_fork(function, *arguments, own_memory=True):
+def in_fork(function, name, folder, *more, own_memory=True):
     """Call `function` in a new process. Returns the peak memory of that, or of only what it starts."""
-    process, peak = multiprocessing.get_context("fork").Process(target=function, args=arguments), 0
+    process, peak = multiprocessing.get_context("fork").Process(target=function, args=(name, folder, *more)), 0
+    (folder / "output.txt").touch()
     process.start()
     idle = 0 if own_memory else family_bytes(process.pid)
     while process.exitcode is None:
         peak = max(peak, family_bytes(process.pid) - idle)
         process.join(0.1)
     if process.exitcode:
-        raise RuntimeError(f"{arguments[0]} failed. With --folder, its output.txt is kept, and says why.")
+        raise RuntimeError(f"{name} failed:\n{(folder / 'output.txt').read_text()[-2000:]}")
     return peak
 
 
@@ -247,7 +248,7 @@ def main():
             for feature in CASES[name].features:
                 if arguments.only is None or feature.split()[-1] in arguments.only:
                     ours, theirs = multiprocessing.Pipe()
-                    peak = in_fork(_measure, name, feature, folder, theirs, own_memory=" " not in feature)
+                    peak = in_fork(_measure, name, folder, feature, theirs, own_memory=" " not in feature)
                     job, seconds, cpu, limit = ours.recv()
                     figures = f"{seconds:.2f}", f"{cpu:.1f}", f"{peak / 1e6:,.0f}", f"{limit:.2g}" if limit else "–"
                     row(name, f"`{feature}`", job, *figures)
