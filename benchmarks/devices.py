@@ -114,7 +114,8 @@ def main():
     extras = "[atari,cuda]" if shutil.which("nvidia-smi") else ""
     bench = Bench(arguments.peers or install(HERE / ".venv-jax", *PEERS, "--editable", f"{HERE.parent}{extras}"))
     # This also writes Python's bytecode, which neither side should be timed for.
-    probe = "import jax, rejax, surefoot.cli.main, surefoot.training.session; print(jax.default_backend())"
+    probe = "import jax, rejax, surefoot.cli.main, surefoot.training.session, surefoot.training.compiled.trainer"
+    probe += "; print(jax.default_backend())"
     backend = subprocess.run([bench.peers, "-c", probe], capture_output=True, text=True, check=True).stdout.strip()
     for device in ["cpu", "gpu"] if backend == "gpu" else ["cpu"]:
         print(f"\nOn the {device.upper()}, seeds {listed(arguments.seeds, '{}')}. Ratios are of medians.\n")

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 import types
+import unittest.mock
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,7 +21,9 @@ from shell import assert_same_tensors, cli, tensors
 import surefoot
 from surefoot.config import defaults
 from surefoot.config.settings import Config
+from surefoot.envs import jax_sources
 from surefoot.envs.jax_env import JaxEnv
+from surefoot.envs.jax_gymnasium import JaxAsGymnasium
 from surefoot.errors import ConfigError, EnvError
 from surefoot.policy.distributions import ActionHead
 from surefoot.policy.network import Network
@@ -30,17 +33,19 @@ from surefoot.training.compiled import programs
 from surefoot.training.compiled.ahead import Ahead
 from surefoot.training.compiled.arena import Arena
 from surefoot.training.compiled.collect import Terms
+from surefoot.training.compiled.copies import Game
 from surefoot.training.compiled.draws import Draws
 from surefoot.training.compiled.faults import first_fault, is_sound
 from surefoot.training.compiled.iteration import gather, learn
 from surefoot.training.compiled.programs import compiled
-from surefoot.training.compiled.trainer import CompiledTrainer
+from surefoot.training.compiled.trainer import CompiledTrainer, _is_brief
 from surefoot.training.improvement import Learned
 from surefoot.training.learner import Learner
 
 SMALL = {"num_envs": 8, "rollout_steps": 16, "minibatch_size": 64, "hidden": (8,), "optimizer": "adam"}
 SMALL |= {"learning_rate": 0.02, "gamma": 0.5}
 KEY = np.array([1, 2], np.uint32)
+COMPILED = []  # by the run `trained`
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -56,7 +61,14 @@ def train(env=Cue, **settings):
 
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
-    return train("jax_envs:Cue", steps=2000, out=tmp_path_factory.mktemp("cue"))
+    def note(event, seconds, fun_name=None, **_):
+        if event.endswith("backend_compile_duration"):
+            COMPILED.append(fun_name)
+
+    jax.monitoring.register_event_duration_secs_listener(note)
+    run = train("jax_envs:Cue", steps=2000, out=tmp_path_factory.mktemp("cue"))
+    jax.monitoring.unregister_event_duration_listener(note)
+    return run
 
 
 class Collected(NamedTuple):
@@ -174,10 +186,17 @@ def test_it_learns_and_spends_the_budget_exactly(trained):
 
 
 def test_the_other_commands_take_such_a_run(trained):
-    score = surefoot.evaluate(trained.path, env="jax_envs:Cue", episodes=40)
-    assert score.mean > 0.9 * score.lengths.mean()
+    score = surefoot.evaluate(trained.path, env="jax_envs:Cue", episodes=40, sample=True)
+    assert score.mean > 0.75 * score.lengths.mean()
     assert cli("export", trained.path, "policy.onnx").code == 0
-    assert "cannot draw itself" in cli("watch", trained.path, "--trust", "--video", "out.gif").err
+    assert "Give as env a Gymnasium environment" in cli("watch", trained.path, "--trust", "--video", "out.gif").err
+
+
+def test_greedy_episodes_are_played_without_a_call_for_each_step(trained, monkeypatch):
+    monkeypatch.delattr(JaxAsGymnasium, "step")
+    score = surefoot.evaluate(trained.path, env="jax_envs:Cue", episodes=40, eval_max_steps=6)
+    assert score.mean > 0.9 * score.lengths.mean()
+    assert (score.episodes, set(score.lengths)) == (40, {4, 5, 6}) and 0 < score.cut <= (score.lengths == 6).sum()
 
 
 def test_a_resumed_run_equals_an_unbroken_one_bit_for_bit():
@@ -200,8 +219,12 @@ def test_episodes_begin_anew_only_if_resuming_changes_the_copies(trained, change
     assert state.carried.copies.length.any() == kept
 
 
+def test_updates_that_compiled_beside_the_rollout_do_not_compile_again(trained):
+    assert [COMPILED.count(f"jit({name})") for name in ("gather", "learn")] == [1, 2]
+
+
 def test_other_numbers_and_an_equal_environment_compile_nothing(trained):
-    both = compiled(gather, True), compiled(learn, True)
+    both = compiled(gather, True, False), compiled(learn, True)
     before = [program._cache_size() for program in both]
     train(Cue(), steps=300, seed=5, gamma=0.9, learning_rate=1e-3, clip=0.1, reward_floor=3, noise_persistence=0.2)
     assert all(before) and [program._cache_size() for program in both] == before
@@ -225,6 +248,13 @@ def test_an_iteration_is_begun_before_it_is_asked_for_and_dropped_if_it_never_is
     with pytest.raises(EnvError, match="at 2"):
         ahead(2, may_be_last=True)
     assert begun == [0, 1, 2, 7, 8, 2]
+
+
+@pytest.mark.parametrize(("kind", "target", "brief"), [(Cue, 5, True), (Cue, None, False), (Mixed, 5, False)])
+def test_only_a_small_task_with_a_target_trades_speed_for_compiling(kind, target, brief):
+    env = JaxEnv(kind())
+    config = defaults.resolve({"target": target}, env.facts)
+    assert _is_brief(config, Game.create(env, Network.create(config, env.facts))) == brief
 
 
 def test_options_that_xla_lacks_are_left_out(monkeypatch):
@@ -297,6 +327,21 @@ def test_gymnax_ids_need_the_package_but_no_trust(monkeypatch):
     run = train("gymnax:CartPole-v1", iterations=1, **UNSCORED)
     assert run.summary["threshold"] == 475
     assert surefoot.evaluate(run.path, episodes=2, env_kwargs={"max_steps_in_episode": 2}).lengths.tolist() == [2, 2]
+
+
+def test_gymnax_loads_without_its_plotting_unless_it_needs_that_at_once(monkeypatch):
+    monkeypatch.setattr(jax_sources, "_PLOTTING", ("easel", "easel.colors"))
+    monkeypatch.syspath_prepend(".")
+    Path("easel").mkdir()
+    for name, code in {"__init__": "", "colors": "RED = 1", "brushes": ""}.items():
+        Path(f"easel/{name}.py").write_text(code)
+    for more, loaded in (("", False), ("import easel.brushes", True)):
+        lines = ["from easel import colors", more, "registered_envs = ['A']", "make = lambda _: (colors, None)"]
+        Path("gymnax.py").write_text("\n".join(lines))
+        with unittest.mock.patch.dict(sys.modules):
+            sys.modules.pop("gymnax", None)
+            colors, _ = jax_sources.from_gymnax("A")
+            assert ("easel" in sys.modules, colors.RED) == (loaded, 1)
 
 
 def test_noise_drawn_in_a_program_has_the_hosts_distribution():

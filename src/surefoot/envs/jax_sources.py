@@ -12,7 +12,8 @@ from surefoot.errors import EnvError, did_you_mean
 from surefoot.machine import prepare_jax
 
 GYMNAX = "gymnax:"
-_PLOTTING = ("matplotlib.pyplot", "seaborn")  # gymnax imports them to draw, which takes a second
+# gymnax imports these to draw, which takes a second.
+_PLOTTING = ("matplotlib", "matplotlib.colors", "matplotlib.pyplot", "seaborn")
 
 
 def is_jax_env(value: Any) -> bool:
@@ -35,9 +36,10 @@ class Ready:
 def from_gymnax(name: str, /, **keywords: Any) -> tuple[Any, Any]:
     """One of gymnax's environments and its parameters. Keywords that name no parameter go to its constructor."""
     prepare_jax()  # gymnax makes arrays as it loads
+    with contextlib.suppress(ImportError), _postponing(_PLOTTING):  # a version may need more of them at once
+        importlib.import_module("gymnax")
     try:
-        with _postponing(_PLOTTING):
-            gymnax = importlib.import_module("gymnax")
+        gymnax = importlib.import_module("gymnax")
     except ModuleNotFoundError as error:
         raise EnvError(f"{GYMNAX}{name} needs {error.name}, which is not installed: pip install gymnax") from error
     if name not in (known := gymnax.registered_envs):
@@ -73,7 +75,9 @@ class _Postponed(types.ModuleType):
 def _postponing(names: tuple[str, ...]) -> Iterator[None]:
     """Whatever imports these modules within the block gets stand-ins."""
     for name in names:
-        sys.modules.setdefault(name, _Postponed(name))
+        module, (package, _, own) = sys.modules.setdefault(name, _Postponed(name)), name.rpartition(".")
+        if isinstance(sys.modules.get(package), _Postponed):
+            setattr(sys.modules[package], own, module)
     try:
         yield
     finally:

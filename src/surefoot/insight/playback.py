@@ -91,6 +91,11 @@ def open_playback(agent: "Agent", modes: tuple[str, ...], max_steps: int | None)
         if isinstance(env, gym.vector.VectorEnv):
             raise EnvError(f"{source.name} is a vector environment, which cannot be shown. Give one copy as env.")
         offered = [mode for mode in modes if mode == env.render_mode or mode in env.metadata.get("render_modes", ())]
+        if not offered and hasattr(env.unwrapped, "jax_env"):
+            raise EnvError(
+                f"{source.name} is a JAX environment, and those have no frames. Give as env a Gymnasium environment"
+                " with the same spaces."
+            )
         if not offered:
             raise EnvError(
                 f"{source.name} cannot draw itself. Give it a render() method, and list 'rgb_array' in its"

@@ -167,9 +167,15 @@ def evaluate(
     guards = (None, 0) if workers == 0 or source.is_instance else (config.step_timeout, config.restarts)
     with Fleet(source, copies, workers, *guards) as fleet:
         require_same_spaces(agent.facts, fleet.facts, "the environment")
-        fleet.start_workers(copies, episodes)
         rng = generator(seed, Stream.EVAL_COMMAND)
-        limit = step_limit(config, named, fleet.facts)
-        batch = fleet.open(range(1 if source.is_instance else copies))
-        played = play(batch, agent.network, agent.policy, draw_seeds(rng, episodes), limit, rng if sample else None)
+        seeds, limit = draw_seeds(rng, episodes), step_limit(config, named, fleet.facts)
+        if fleet.facts.is_jax and not sample and workers in ("auto", 0):
+            from surefoot.training.compiled.arena import Arena
+            from surefoot.training.compiled.copies import Game
+
+            played = Arena(Game.create(source.make().jax_env, agent.network), copies).play(agent.policy, seeds, limit)
+        else:
+            fleet.start_workers(copies, episodes)
+            batch = fleet.open(range(1 if source.is_instance else copies))
+            played = play(batch, agent.network, agent.policy, seeds, limit, rng if sample else None)
     return Score(played.returns, played.lengths, played.cut)

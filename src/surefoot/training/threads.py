@@ -11,11 +11,11 @@ Result = TypeVar("Result")
 
 
 def meanwhile(function: Callable[[], Result], threads: ThreadPoolExecutor | None = None) -> Future[Result]:
-    """Start `function` on another thread, with this thread's default device."""
+    """Start `function` on another thread, compiled, and with this thread's default device."""
     device = jax.config.jax_default_device  # type: ignore[attr-defined]
 
     def run() -> Result:
-        with jax.default_device(device):
+        with jax.default_device(device), jax.disable_jit(False):
             return function()
 
     return (threads or _threads()).submit(run)

@@ -23,7 +23,7 @@ class Arena:
 
     def __init__(self, game: Game, size: int) -> None:
         self.size = size
-        self._play = functools.partial(compiled(_play, game.branches), game)
+        self._play = functools.partial(compiled(_play, game.on_one_cpu, hasty=True), game)
         self._compiling: Future[Any] | None = None
 
     def compile_meanwhile(self, policy: Policy) -> None:

@@ -10,6 +10,7 @@ from surefoot.learning.samples import Rollout
 from surefoot.policy.network import LOG_STD
 from surefoot.policy.player import Normalizer, Policy
 from surefoot.training.compiled.copies import Copies, Game
+from surefoot.training.compiled.counting import running_total
 from surefoot.training.compiled.draws import Draws
 
 
@@ -58,7 +59,7 @@ def collect(
         (after.observation, after.first),
     )
     # Steps past the budget are dropped afterwards, since to count in each row would make devices wait for each other.
-    excess = jnp.maximum(jnp.cumsum(tally.steps).reshape(length, size) - terms.steps, 0)
+    excess = jnp.maximum(running_total(tally.steps).reshape(length, size) - terms.steps, 0)
     tally = tally._replace(steps=jnp.maximum(tally.steps - excess, 0))
     valid = tally.steps > 0
     rollout = rollout._replace(

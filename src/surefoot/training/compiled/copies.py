@@ -2,7 +2,7 @@
 
 import functools
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -45,7 +45,13 @@ class Game:
 
     env: JaxEnv
     network: Network
-    branches: bool = False  # skip work that no copy needs; a GPU, or several devices, would have to wait to find out
+    on_one_cpu: bool
+
+    @classmethod
+    def create(cls, env: JaxEnv, network: Network, devices: tuple[Any, ...] = ()) -> Self:
+        """For these devices, or for JAX's first."""
+        first, *others = devices or jax.local_devices()[:1]
+        return cls(env, network, first.platform == "cpu" and not others)
 
     def blank(self, size: int) -> Copies:
         """Copies that all need a reset, in NumPy."""
@@ -80,7 +86,7 @@ class Game:
 
     def reset_if_any(self, copies: Copies, which: Any, keys: Any) -> Copies:
         """As `reset`, for rows in which there may be no copy to start."""
-        if not self.branches:
+        if not self.on_one_cpu:  # a GPU, or several devices, would have to wait to find out
             return self.reset(copies, which, keys)
         return jax.lax.cond(which.any(), self.reset, lambda copies, *_: copies, copies, which, keys)
 

@@ -10,6 +10,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from surefoot.training.compiled.counting import running_total
+
 _SHUFFLE_ROUNDS = 12  # each halves the chance that two neighbors stay neighbors
 
 
@@ -20,14 +22,9 @@ def _mix(x: Any) -> Any:
     return x ^ (x >> 16)
 
 
-def scramble(key: Any, counter: Any) -> jax.Array:
+def scramble(key: Any, counter: Any) -> Any:
     """A random word for each `counter`, under a key of two words along its last axis."""
-    return _mix(_mix(jnp.asarray(counter).astype(np.uint32) ^ key[..., 0]) + key[..., 1])
-
-
-def keys_at(key: Any, position: Any, count: int) -> jax.Array:
-    """`count` keys for one position, such as an iteration."""
-    return scramble(key, 2 * count * position + np.arange(2 * count, dtype=np.uint32).reshape(count, 2))
+    return _mix(_mix(counter.astype(np.uint32) ^ key[..., 0]) + key[..., 1])
 
 
 class Draws:
@@ -53,11 +50,13 @@ class Draws:
 
     def minibatches(self, valid: Any, size: int, epochs: int) -> tuple[jax.Array, jax.Array]:
         """As `descent.minibatches`, where the number of valid samples is not known until the program runs."""
-        total, count = len(valid), valid.sum(dtype=np.int32)
-        ranks = jnp.where(valid, jnp.cumsum(valid) - 1, total)
-        indices = jnp.zeros(total, np.int32).at[ranks].set(jnp.arange(total, dtype=np.int32), mode="drop")
-        steps = jnp.maximum((count + size - 1) // size, 1)
-        epoch, step = jnp.divmod(jnp.arange(epochs * -(-total // size), dtype=np.int32)[:, None], steps)
+        total, counted = len(valid), running_total(valid)
+        count, ranks = counted[-1], jnp.where(valid, counted - 1, total)
+        indices = jnp.zeros(total, np.int32).at[ranks].set(np.arange(total, dtype=np.int32), mode="drop")
+        steps = jnp.maximum(jax.lax.div(count + size - 1, np.int32(size)), 1)
+        rows = np.arange(epochs * -(-total // size), dtype=np.int32)[:, None]
+        epoch = jax.lax.div(rows, steps)  # `//` would compile code for negative numbers too
+        step = rows - epoch * steps
         places = jnp.arange(size, dtype=np.int32) * steps + step
         shuffled = jnp.take(indices, self._permute(places, jnp.maximum(count, 1), epoch), mode="clip")
         return jnp.where((places < count) & (epoch < epochs), shuffled, -1), epochs * steps
@@ -69,7 +68,7 @@ class Draws:
         coin for each pair.
         """
         words = scramble(self.words((_SHUFFLE_ROUNDS, 1, 1, 2)), epoch)
-        pivots = (_mix(words) % count.astype(np.uint32)).astype(np.int32)
+        pivots = jax.lax.rem(_mix(words), count.astype(np.uint32)).astype(np.int32)
 
         def swap(x: Any, row: tuple[Any, Any]) -> tuple[Any, None]:
             word, pivot = row

@@ -16,7 +16,7 @@ from surefoot.policy.player import Policy
 from surefoot.training.collect import at_bounds
 from surefoot.training.compiled.collect import Tally, Terms, collect
 from surefoot.training.compiled.copies import Copies, Game
-from surefoot.training.compiled.draws import Draws, keys_at
+from surefoot.training.compiled.draws import Draws, scramble
 from surefoot.training.compiled.faults import is_sound
 from surefoot.training.improvement import (
     Dials,
@@ -46,10 +46,17 @@ class Chance(NamedTuple):
 
     key: Any  # of the run
     iteration: Any
+    keys: Any  # of the iteration, one for each purpose
+
+    @classmethod
+    def at(cls, key: Any, iteration: Any) -> "Chance":
+        """In NumPy, or inside a program."""
+        counters = np.arange(len(_PURPOSES) * len(key), dtype=np.uint32).reshape(len(_PURPOSES), -1)
+        return cls(key, iteration, scramble(key, iteration * np.full_like(counters, counters.size) + counters))
 
     def draws(self, purpose: str) -> Draws:
         """Those of the rollout, or of the actor's or the critic's update."""
-        return Draws(keys_at(self.key, self.iteration, len(_PURPOSES))[_PURPOSES.index(purpose)])
+        return Draws(self.keys[_PURPOSES.index(purpose)])
 
 
 class Outcome(NamedTuple):
@@ -111,7 +118,7 @@ def gather(
         flags = traced(functools.partial(at_bounds, program.game.network, facts), rollout.continuous)
         prepared.metrics["saturation"] = flags.mean(where=rollout.valid[..., None])
     outcome = Outcome(rollout.terminated | rollout.truncated, tally, is_sound(facts, rollout))
-    return prepared, program.place(carried), outcome, chance._replace(iteration=chance.iteration + 1)
+    return prepared, program.place(carried), outcome, Chance.at(chance.key, chance.iteration + 1)
 
 
 def learn(

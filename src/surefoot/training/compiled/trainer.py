@@ -33,6 +33,8 @@ from surefoot.training.state import Metrics, State
 from surefoot.training.threads import meanwhile
 from surefoot.training.trainer import Iterated
 
+_MOST_NUMBERS_BRIEF = 64  # in a copy's state and observation
+
 
 class _Stepped(NamedTuple):
     """What an iteration leaves for the host, apart from the state."""
@@ -49,10 +51,10 @@ class CompiledTrainer:
         config = learner.config
         replay_size = config.critic_replay if any(update.replays for update in learner.method.updates) else 0
         shape = config.num_envs, config.rollout_steps, config.whole_episodes, replay_size
-        devices = learner.method.placement.devices or jax.local_devices()[:1]
-        game = Game(env, learner.network, branches=len(devices) == 1 and devices[0].platform == "cpu")
+        game = Game.create(env, learner.network, learner.method.placement.devices)
         self._learner, self.program = learner, Program(game, learner.method, *shape)
-        self._gather, self._learn = (compiled(function, game.branches) for function in (gather, learn))
+        self._gather = compiled(gather, game.on_one_cpu, _is_brief(config, game))
+        self._learn = compiled(learn, game.on_one_cpu)
         self._ahead = Ahead(self._step)
         self._rehearsals: dict[Update, Future[Any]] | None = None
         # To hand a program a NumPy array takes Python's lock back and forth, or a transfer to a GPU.
@@ -68,14 +70,14 @@ class CompiledTrainer:
         return state._replace(carried=self.program.place(state.carried))
 
     def iterate(self, state: State) -> Iterated:
-        started, config = time.monotonic(), self._learner.config
+        started, config = time.perf_counter(), self._learner.config
         may_be_last = share_spent(config, state.steps + config.steps_per_iteration, state.iterations + 1, 0) == 1
         after, stepped = self._ahead(state, may_be_last) if self.program.method.overlaps else self._step(state)
-        collecting = stepped.collecting * (time.monotonic() - started)
+        collecting = stepped.collecting * (time.perf_counter() - started)
         return Iterated(after, stepped.metrics, _episodes(stepped.outcome, state.steps), collecting)
 
     def _step(self, state: State) -> tuple[State, _Stepped]:
-        started, config, method = time.monotonic(), self._learner.config, self.program.method
+        started, config, method = time.perf_counter(), self._learner.config, self.program.method
         left = min((config.steps or math.inf) - state.steps, config.steps_per_iteration)
         rows, persistence = rows_in_use(config, state.steps), noise_persistence(config, state.steps)
         terms, dials = Terms(np.int32(rows), np.int32(left), np.float32(persistence)), self._learner.dials(state)
@@ -85,7 +87,7 @@ class CompiledTrainer:
         if self._rehearsals is None:
             self._rehearsals = self._rehearse(before, chance, arguments, numbers)
         prepared, carried, outcome, next_chance = self._gather(*arguments, numbers)
-        outcome, collecting = jax.tree.map(np.asarray, outcome), time.monotonic() - started
+        outcome, collecting = jax.tree.map(np.asarray, outcome), time.perf_counter() - started
         if not outcome.sound:
             raise _fault(*arguments)
 
@@ -100,13 +102,13 @@ class CompiledTrainer:
         after, metrics = self._learner.conclude(state, result, steps, dials)
         after = after._replace(carried=carried)
         self._latest = after, result[0] if result else before, next_chance
-        return after, _Stepped(metrics, outcome, collecting / (time.monotonic() - started))
+        return after, _Stepped(metrics, outcome, collecting / (time.perf_counter() - started))
 
     def _on_device(self, state: State) -> tuple[Learned, Chance]:
         if self._latest and self._latest[0] is state:
             return self.program.method.placement.whole(self._latest[1:])
         key = generator(self._learner.config.seed, Stream.ACTIONS).integers(2**32, size=KEY.shape, dtype=np.uint32)
-        arrays = Learned.of(state), Chance(key, np.uint32(state.iterations))
+        arrays = Learned.of(state), Chance.at(key, np.uint32(state.iterations))
         return self.program.method.placement.whole(jax.device_put(arrays))
 
     def _rehearse(
@@ -115,6 +117,7 @@ class CompiledTrainer:
         """Have the updates compile at the same time as the rollout."""
         if not (method := self.program.method).overlaps or method.placement.devices:  # shapes tell nothing of places
             return {}
+        self._gather.lower(*arguments, dials)  # before the updates take Python's lock, so that a core has work
         lesson = self._gather.eval_shape(*arguments, dials)[0].lesson
 
         def rehearse(update: Update) -> None:
@@ -132,9 +135,16 @@ class CompiledTrainer:
         )
 
 
+def _is_brief(config: Config, game: Game) -> bool:
+    """Whether the rollout is likely to take longer to compile than to run: a small task that ends at its target."""
+    copy = game.blank(1)
+    numbers = sum(array.size for array in jax.tree.leaves((copy.state, copy.observation)))
+    return config.target is not None and numbers <= _MOST_NUMBERS_BRIEF
+
+
 def _fault(program: Program, learned: Learned, carried: Carried, chance: Chance, terms: Terms) -> EnvError:
     """What was wrong with the rollout of these arguments."""
-    again = compiled(only_collect, program.game.branches)
+    again = compiled(only_collect, program.game.on_one_cpu)
     rollout, tally = jax.device_get(again(program, learned, carried.copies, chance, terms))
     unrepeated = EnvError("The environment gave NaN or infinity, but not when asked again. Make it pure.")
     return first_fault(program.game.env.facts, rollout, tally.length) or unrepeated
