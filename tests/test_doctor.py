@@ -66,6 +66,7 @@ SICK = [
     ("no_reward", NOTHING_PAID | {"reward_std": 0.1, "settings": {"action_repeat": 3}}),
     ("steps_too_large", {"kl": 0.8}),
     ("steps_too_large", {"kl": (9, 0.5, 0, 0, 0)}),
+    ("steps_too_large", {"kl": (50, 0, 0, 0, 0, 0) * 8}),
     ("steps_too_small", {"kl": 1e-7}),
     ("steps_too_small", {"kl": 0.0}),
     ("saturated_actions", {"env": CONTINUOUS, "saturation": 0.8, "log_std": 1.5}),
@@ -157,7 +158,8 @@ def test_causes_come_first_and_notes_last():
 def test_train_accepts_all_advice(settings):
     advised = 0
     for _, folder in SICK:
-        env, path = folder.get("env", DISCRETE), written(**folder, settings=settings)
+        env = folder.get("env", DISCRETE)
+        path = written(**folder | {"settings": folder.get("settings", {}) | settings})
         for finding in surefoot.doctor(path):
             config = resolve(read_config(path / "config.yaml") | finding.settings, facts_of(env))
             refuse_ignored(config, finding.settings, env == CONTINUOUS)

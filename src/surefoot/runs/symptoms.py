@@ -13,7 +13,7 @@ from surefoot.runs.vitals import Vitals
 
 _DEFAULT = Config()
 _USUAL_KL = 0.02
-_LARGE_KL = 0.2
+_LARGE_KL, _LEAP_KL = 0.2, 2.0
 _SMALL_KL = 1e-4
 _LEAST_EXPLAINED = 0.4  # targets hold the critic's own values, so even a frozen one explains some
 _NOTHING_EXPLAINED = 0.15
@@ -54,13 +54,16 @@ def steps_too_large(run: Vitals) -> Finding | None:
     """The KL is high for a while. It can fall afterwards, once a wrecked policy is certain of itself."""
     spans = ("first iterations", "first quarter", "second quarter", "third quarter", "last quarter")
     medians = np.nan_to_num([run.opening("kl"), *run.quarters("kl")])
+    evidence = f"In the {spans[medians.argmax()]} of the run, an iteration moved the policy by a median KL"
     if (kl := float(medians.max())) <= _LARGE_KL:
-        return None
+        leaps = run.column("kl")[run.column("kl") > _LEAP_KL]  # from one certainty to another, with 0 in between
+        if len(leaps) < max(3, len(run.rows) / 20):
+            return None
+        kl, evidence = float(np.median(leaps)), f"{len(leaps):,} iterations moved the policy by a median KL"
     return Finding(
         "steps_too_large",
         "The policy's steps are too large.",
-        f"In the {spans[medians.argmax()]} of the run, an iteration moved the policy by"
-        f" a median KL of {kl:.2g}. About {_USUAL_KL} is usual for PPO.",
+        f"{evidence} of {kl:.2g}. About {_USUAL_KL} is usual for PPO.",
         "Each update goes further than its samples can vouch for. Take smaller steps.",
         _smaller_steps(run, math.sqrt(_USUAL_KL / kl)),
     )
@@ -69,7 +72,7 @@ def steps_too_large(run: Vitals) -> Finding | None:
 def steps_too_small(run: Vitals) -> Finding | None:
     """The KL is tiny throughout. One that becomes so later is a policy that has settled."""
     kl = run.median("kl")
-    if not np.max([run.opening("kl"), *run.quarters("kl")]) < _SMALL_KL:
+    if not np.max([run.opening("kl"), *run.quarters("kl")]) < _SMALL_KL or (run.column("kl") > _LEAP_KL).any():
         return None
     return Finding(
         "steps_too_small",
