@@ -4,7 +4,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from helpers import UNSCORED
-from probes import Bench, Steering
+from probes import Bench, Steady, Steering
 
 import surefoot
 from surefoot.config.defaults import resolve
@@ -21,6 +21,7 @@ from surefoot.training.replay import Replay
 
 FACTS = Facts(gym.spaces.Box(-1, 1, (3,)), gym.spaces.Discrete(2), time_limit=200, reward_threshold=195.0)
 CONTINUOUS = Facts(FACTS.observation_space, gym.spaces.Box(-1, 1, (2,)))
+JOINTED = Facts(FACTS.observation_space, gym.spaces.Box(-1, 1, (6,)))
 
 
 def plain_score(agent, env, episodes):
@@ -144,3 +145,43 @@ def test_many_numbers_are_normalized_as_a_few_are():
     normalize = Normalizer(Moments(np.float64(9), np.linspace(0, 9, 3000), np.full(3000, 0.5)))
     one_by_one = [normalize({"numbers": row})["numbers"] for row in numbers]
     np.testing.assert_array_equal(normalize({"numbers": numbers})["numbers"], np.array(one_by_one), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("given", "facts", "schedule", "hidden"),
+    [
+        ({"steps": 1e5}, JOINTED, "constant", 64),
+        ({"target": 5}, JOINTED, "constant", 64),
+        ({"minutes": 9}, JOINTED, "constant", 64),
+        ({"steps": 1e6}, FACTS, "linear", 64),
+        ({"steps": 1e6}, CONTINUOUS, "linear", 64),
+        ({"steps": 1e6, "target": 5}, JOINTED, "linear", 64),
+        ({"steps": 1e6}, JOINTED, "linear", 128),
+        ({}, JOINTED, "linear", 128),
+        ({"steps": 1e6, "algorithm": "a2c"}, JOINTED, "constant", 64),
+    ],
+)
+def test_a_large_budget_lowers_the_rate_and_one_spent_on_control_widens_the_network(given, facts, schedule, hidden):
+    config = resolve(given, facts)
+    assert (config.learning_rate_schedule, config.hidden) == (schedule, (hidden, hidden))
+
+
+def test_spread_starts_truncates_each_first_episode_at_its_own_point_and_logs_only_whole_ones():
+    with Bench(lambda: gym.wrappers.TimeLimit(Steady(length=99), 20), spread_starts=True) as bench:
+        results = [bench.collector.collect(bench.state.behavior, each, 0, np.inf) for each in range(3)]
+    truncated = np.concatenate([rollout.truncated for rollout, *_ in results])
+    assert [np.flatnonzero(copy).tolist() for copy in truncated.T] == [[19, 40], [4, 25, 46], [9, 30], [14, 35]]
+    assert not any(rollout.terminated.any() for rollout, *_ in results)
+    assert [episode.total for _, episodes, _ in results for episode in episodes] == [20] * 6
+
+
+def test_weight_decay_takes_its_share_of_each_matrix_and_leaves_the_rest():
+    def after_a_step(decay):
+        with Bench(Steering, weight_decay=decay, learning_rate=0.01, epochs=1) as bench:
+            before = bench.state.weights
+            bench.learn()
+        return before, bench.state.weights
+
+    (before, plain), (_, decayed) = after_a_step(0), after_a_step(3)
+    for name, weight in before.items():
+        assert plain[name] - decayed[name] == pytest.approx(0.03 * weight * (weight.ndim == 2), abs=1e-6)

@@ -150,3 +150,31 @@ def test_evaluation_can_be_turned_off():
     assert run.score == 1
     with pytest.raises(surefoot.SurefootError, match="A target needs evaluation"):
         train(Lottery, target=1, eval_every=0)
+
+
+class Gamble(Lottery):
+    """Each of five steps pays the action, and the last also pays much noise that depends on the seed alone."""
+
+    def step(self, action):
+        observation, _, over, *rest = super().step(action)
+        return observation, action + over * self.np_random.normal(0, 50), over, *rest
+
+
+@pytest.mark.parametrize(
+    ("last", "best", "steps", "wins"), [(1, 0, 9000, True), (0, 1, 9000, False), (1, 0, 90, False)]
+)
+def test_a_rematch_on_common_seeds_sees_through_a_lucky_look_if_the_run_can_afford_it(last, best, steps, wins):
+    with open_batch(Gamble, 4) as batch:
+        config, network, policy = untrained(batch.facts)
+        always = [policy._replace(weights=policy.weights | {"actor.output.bias": bias}) for bias in np.eye(2) * 99]
+        evaluator = Evaluator(config, network, batch)
+        record, look = evaluator.evaluate(Record(mean_length=5), always[last], steps)
+        won = evaluator.rematch(record, always[last], look, always[best], look.returns.mean() + 20, steps)
+    assert (won is not None) == wins
+
+
+def test_the_last_policy_is_kept_if_an_earlier_look_was_only_lucky():
+    run = train(lambda: Lottery(risk=0.5), steps=2000, eval_every=100, eval_episodes=4)
+    looks = [row["eval_return"] for row in run.metrics if "eval_return" in row]
+    assert looks[-1] < max(looks)
+    assert run.summary["best_steps"] == 2000

@@ -17,6 +17,7 @@ from surefoot.training.view import View
 
 FILE = Path("config.yaml")
 PENDULUM, CARTPOLE = {"env": "Pendulum-v1", "steps": 1000}, {"env": "CartPole-v1"}
+WALKER = {"env": "BipedalWalker-v3"}
 LINEAR = PENDULUM | {"learning_rate_schedule": "linear"}
 LONGER = {"env_kwargs": {"max_episode_steps": 800}}
 
@@ -76,6 +77,10 @@ ONLY_FOR_A_NEW_RUN = [
     (LINEAR, {"steps": 6000}),
     (LINEAR | {"schedule_steps": 1e6}, {"steps": 6000}),
     (LINEAR | {"steps": None, "minutes": 5, "schedule_steps": 1e6}, {"num_envs": 4}),
+    (WALKER | {"steps": 1000}, {"steps": 1e6}),
+    (WALKER | {"steps": 1e6}, {"steps": 1000}),
+    (WALKER | {"steps": 1e6}, {"algorithm": "a2c"}),
+    (CARTPOLE, {"steps": 1e6}),
     (CARTPOLE, {"env": "Acrobot-v1"}),
     (CARTPOLE, {"steps": 1000}),
     (CARTPOLE, {"eval_every": 0}),
@@ -144,3 +149,8 @@ def test_a_short_file_keeps_what_it_says_even_where_a_rule_would_say_the_same():
     own |= {"rollout_steps": 32, "schedule_steps": 1000, "eval_num_envs": 4}
     changes = LONGER | {"gamma": 0.5, "learning_rate": 1e-5, "num_envs": 1, "steps": 6000}
     assert gather(None, own, changes).settings == own | changes
+
+
+def test_a_presets_run_keeps_its_constant_rate_over_a_larger_budget():
+    record(preset="corridor-ppo")
+    assert trained(config=FILE, steps=3e5)["learning_rate_schedule"] == "constant"

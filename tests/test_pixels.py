@@ -5,6 +5,7 @@ import jax
 import numpy as np
 import pytest
 from helpers import UNSCORED, tiny_run
+from probes import Bench
 
 import surefoot
 from surefoot.config import defaults
@@ -204,3 +205,14 @@ def test_clipped_rewards_and_lives_are_for_learning_only():
     assert [run.agent.value(time) for time in range(4)] == pytest.approx([2, 1, 2, 1], abs=0.1)
     assert {(episode["return"], episode["length"]) for episode in run.episodes} == {(40, 4)}
     assert run.score == 40
+
+
+@pytest.mark.parametrize("settings", [{"shared": True, "update": "joint"}, {"critic": False, "action_repeat": 2}])
+def test_outputs_kept_from_acting_give_the_samples_that_a_second_pass_gives(settings):
+    with Bench(Spot, **settings) as bench:
+        rollout = bench.collect()
+    kept, again = bench.samples(rollout), bench.samples(rollout._replace(outputs=None))
+    assert rollout.outputs.any()
+    for name in ("old_log_prob", "old_value", "advantage", "target"):
+        ours, theirs = (np.asarray(getattr(samples, name))[kept.valid] for samples in (kept, again))
+        assert ours == pytest.approx(theirs, abs=1e-4)

@@ -97,6 +97,12 @@ def test_extending_spends_the_new_budget_and_never_rewinds_a_schedule():
     assert column("run", "learning_rate")[-1] == pytest.approx(0.005)
 
 
+def test_extending_past_a_schedule_that_ended_low_says_so():
+    tiny_run(out="run", steps=100, learning_rate_schedule="linear", schedule_end=0.1)
+    result = cli("resume", "run", "--steps", 200)
+    assert "stays at 0.1" in result.out + result.err
+
+
 def test_extending_past_a_schedule_that_ended_at_zero_says_so():
     tiny_run(out="run", steps=100, learning_rate_schedule="linear")
     assert "--schedule-end" in cli("resume", "run", "--steps", 200, "--quiet").err

@@ -14,6 +14,7 @@ from helpers import TINY, tiny_run
 from shell import TINY_FLAGS, cli, printed_command
 
 import surefoot
+from surefoot.config.defaults import resolve
 from surefoot.config.files import read_config
 from surefoot.config.relevance import effective_settings
 from surefoot.errors import ConfigError, EnvError, RunError
@@ -378,3 +379,12 @@ def test_ctrl_c_in_the_rerun_names_the_study_and_leaves_the_winner(capsys):
         small_study(make, trials=1, rungs=1, quiet=False)
     assert capsys.readouterr().err.endswith("run the same again with study as out.\n")
     assert "not yet tried on fresh seeds" in Path("study/winner.yaml").read_text()
+
+
+def test_a_trial_has_the_settings_of_the_whole_budget_from_its_first_rung():
+    plan = plan_of(env="BipedalWalker-v3", steps=600_000, target=300, num_envs=8)
+    trial = plan.trial({"clip": 0.3})
+    first = resolve(trial.recipe.settings | {"steps": plan.rungs[0]}, trial.facts)
+    assert plan.rungs[0] < 200_000
+    assert first.rollout_growth == 16_000
+    assert (first.hidden, first.learning_rate_schedule, first.schedule_steps) == ((128, 128), "linear", 600_000)

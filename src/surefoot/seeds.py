@@ -19,6 +19,7 @@ class Stream(enum.IntEnum):
     SCORE = 5
     EVAL_COMMAND = 6
     REHEARSAL = 7
+    REMATCH = 8
 
 
 def generator(seed: int, stream: Stream, position: int = 0) -> np.random.Generator:

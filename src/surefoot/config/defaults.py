@@ -18,6 +18,10 @@ MAX_ROLLOUT_BYTES = 8 * 2**30
 MAX_WEIGHTS = 250_000_000
 
 _FEW_COPIES = 8  # whoever has no more pays for steps, and not for updates
+_LONG_STEPS = 200_000  # from this budget on, the rate falls
+_THOROUGH_STEPS, _THOROUGH_ACTIONS = 500_000, 3
+_MOST_STEPS_FOR_EIGHT_EPOCHS = 2_000_000
+_FEW_ACTIONS = 4  # continuous numbers; noise that persists in more of them topples a body sooner than it finds anything
 _SAMPLES_PER_ROLLOUT = {"ppo": 1024, "a2c": 256, "trpo": 2048}
 _ONE_STEP: dict[str, Any] = {"objective": "policy_gradient", "epochs": 1, "minibatch_size": None}
 _BY_ALGORITHM: dict[str, dict[str, Any]] = {
@@ -51,7 +55,7 @@ def apply_rules(given: dict[str, Any], facts: Facts, fixed_copies: int | None = 
     """`given`, filled in but not checked."""
     asked = Config(**given)
     chosen = _BY_ALGORITHM[asked.algorithm] | _by_spaces(facts) | ({"num_envs": fixed_copies} if fixed_copies else {})
-    for rule in (_without_critic, _rollout, _network, _critic, _aids, _pixels, _budget, _evaluation):
+    for rule in _RULES:
         chosen |= rule(Config(**chosen | given), given, facts)
     if fixed_copies and asked.eval_env is None:
         chosen["eval_num_envs"] = 0
@@ -82,12 +86,43 @@ def _aids(config: Config, given: dict[str, Any], facts: Facts) -> dict[str, Any]
     if config.algorithm != "ppo":
         return {}
     chosen: dict[str, Any] = {"reward_floor": 10.0, "noise_persistence": 0.7, "action_penalty": 0.05}
+    chosen["spread_starts"] = not (config.whole_episodes or _is_race(config, given))
     if facts.actions.bounded:
-        chosen["noise_persistence"] = 0.5
+        chosen["noise_persistence"] = 0.5 if len(facts.actions.bounded) <= _FEW_ACTIONS else 0.0
         if not {"log_std_min", "log_std_max"} & {*given}:
             chosen["noise_floor"] = min(0.3, math.exp(min(config.log_std, 0)) / 2)
         if "gamma" not in given and config.aid_steps and not facts.observations.image_ranges:
             chosen |= {"early_gamma": 0.99, "gamma": 0.997}  # a short horizon learns sooner, but risks falls for speed
+    return chosen
+
+
+def _is_race(config: Config, given: dict[str, Any]) -> bool:
+    """Whether the run is to reach a target as soon as it can, with no number of steps in mind."""
+    return config.target is not None and "steps" not in given
+
+
+def _is_thorough(config: Config, facts: Facts) -> bool:
+    """Whether a large budget is to be spent on hard control. The score then counts for more than the seconds."""
+    is_hard = len(facts.actions.bounded) >= _THOROUGH_ACTIONS and not facts.observations.image_ranges
+    return config.algorithm == "ppo" and is_hard and config.target is None and (config.steps or 0) >= _THOROUGH_STEPS
+
+
+def _long_run(config: Config, given: dict[str, Any], facts: Facts) -> dict[str, Any]:
+    if config.algorithm != "ppo" or config.steps is None or config.steps < _LONG_STEPS:
+        return {}
+    chosen: dict[str, Any] = {}
+    if "learning_rate_schedule" not in given and (facts.observations.image_ranges or not _is_race(config, given)):
+        chosen |= {"learning_rate_schedule": "linear", "schedule_end": 0.1}
+    if config.target is None and config.optimizer == "muon" and not facts.actions.bounded:
+        chosen["weight_decay"] = 0.1  # with continuous actions, steps that stay large outgrow a shrinking σ
+    if _is_thorough(config, facts):
+        chosen |= {"adaptive_kl": 0.025, "epochs": 8 if config.steps <= _MOST_STEPS_FOR_EIGHT_EPOCHS else 4}
+        if config.trunk == "mlp":
+            chosen["hidden"] = (128, 128)
+        if "gae_lambda" not in given:
+            chosen["critic_lambda"] = 0.9
+        if "learning_rate" not in given:
+            chosen["critic_learning_rate"] = None
     return chosen
 
 
@@ -101,9 +136,9 @@ def _pixels(config: Config, given: dict[str, Any], facts: Facts) -> dict[str, An
         chosen["hidden"] = (256,)
     if config.algorithm == "ppo":
         chosen |= {"epochs": 2, "minibatch_size": 256, "noise_persistence": 0.0, "reward_floor": None}
-        chosen["aid_steps"] = 1_000_000
+        chosen |= {"aid_steps": 1_000_000, "weight_decay": 0.2 if config.optimizer == "muon" else 0.0}
         if not facts.actions.bounded:
-            chosen |= {"average_weights": 0.9, "learning_rate": 3e-3}
+            chosen |= {"average_weights": 0.9, "learning_rate": 3e-3, "entropy": 0.02}
         if "gamma" not in given and config.aid_steps:  # seeing takes long to learn, and a short horizon hastens it
             chosen["early_gamma"] = 0.98
     return chosen
@@ -132,16 +167,20 @@ def _without_critic(config: Config, given: dict[str, Any], facts: Facts) -> dict
 
 def _rollout(config: Config, given: dict[str, Any], facts: Facts) -> dict[str, Any]:
     multiple = given.get("sequence_length", 16) if config.memory != "none" else 1
+    of_images = config.algorithm == "ppo" and facts.observations.image_ranges
     if config.whole_episodes:
         held = 1 if facts.mask_source else config.action_repeat  # a mask can end any hold after one step
         length = math.ceil((facts.time_limit or 1000) / held)
     else:
-        of_images = config.algorithm == "ppo" and facts.observations.image_ranges
-        length = max((512 if of_images else _SAMPLES_PER_ROLLOUT.get(config.algorithm, 2048)) // config.num_envs, 8)
+        samples = 2048 if _is_thorough(config, facts) else _SAMPLES_PER_ROLLOUT.get(config.algorithm, 2048)
+        length = max((512 if of_images else samples) // config.num_envs, 8)
     length = given.get("rollout_steps", multiple * math.ceil(length / multiple))
     chosen = {"rollout_steps": length, "sequence_length": max(n for n in range(1, 17) if length % n == 0)}
     length_is_open = "rollout_steps" not in given and not config.iterations
-    if config.algorithm == "ppo" and config.num_envs <= _FEW_COPIES and length_is_open:
+    # With continuous actions, many early updates on short stretches teach standing still before a rare reward is met.
+    is_plain = not (of_images or facts.actions.bounded)
+    steps_count = config.num_envs <= _FEW_COPIES or (is_plain and config.steps and config.target is None)
+    if config.algorithm == "ppo" and length_is_open and steps_count:
         chosen["rollout_growth"] = 16_000
     return chosen
 
@@ -156,13 +195,16 @@ def _network(config: Config, given: dict[str, Any], facts: Facts) -> dict[str, A
 
 
 def _budget(config: Config, given: dict[str, Any], facts: Facts) -> dict[str, Any]:
-    chosen: dict[str, Any] = {}
-    if not any(given.get(name) for name in BUDGETS):
-        own_threshold = config.eval_every != 0 and config.eval_env is None
-        chosen["target"] = given.get("target", facts.reward_threshold if own_threshold else None)
-        chosen["steps"] = STEPS_WITHOUT_TARGET if chosen["target"] is None else STEPS_WITH_TARGET
+    if any(given.get(name) for name in BUDGETS):
+        return {}
+    own_threshold = config.eval_every != 0 and config.eval_env is None
+    target = given.get("target", facts.reward_threshold if own_threshold else None)
+    return {"target": target, "steps": STEPS_WITHOUT_TARGET if target is None else STEPS_WITH_TARGET}
+
+
+def _horizon(config: Config, given: dict[str, Any], facts: Facts) -> dict[str, Any]:
     by_iterations = config.iterations and config.iterations * config.steps_per_iteration
-    return chosen | {"schedule_steps": config.steps or by_iterations or chosen.get("steps", STEPS_WITHOUT_TARGET)}
+    return {"schedule_steps": config.steps or by_iterations or STEPS_WITHOUT_TARGET}
 
 
 def _evaluation(config: Config, given: dict[str, Any], facts: Facts) -> dict[str, Any]:
@@ -172,6 +214,9 @@ def _evaluation(config: Config, given: dict[str, Any], facts: Facts) -> dict[str
     if "num_envs" in given and config.backend not in NATIVE_BACKENDS:
         chosen["eval_num_envs"] = 0 if config.eval_env is None else min(config.num_envs, config.eval_num_envs)
     return chosen
+
+
+_RULES = (_budget, _without_critic, _rollout, _network, _critic, _aids, _long_run, _pixels, _horizon, _evaluation)
 
 
 def check(config: Config, facts: Facts) -> None:

@@ -67,6 +67,10 @@ class Layer:
         """A budget with no target is never taken for the rules' own, since a round number is easily typed."""
         return self.settings.get("target") is not None and self.derived >= {"target", "steps"}
 
+    def is_derived_in_own_recipe(self, name: str) -> bool:
+        """A classic recipe, which has an optimizer of its own, shares values with the rules only by chance."""
+        return self.derived >= {name, "optimizer"}
+
     def is_default(self, name: str) -> bool:
         return self.settings[name] == Config.model_fields[name].default or self.is_derived(name)
 
@@ -90,7 +94,8 @@ class Layer:
         limit = config.env_kwargs.get("max_episode_steps", spec.max_episode_steps) if spec else None
         if not limit and config.eval_max_steps != Config().eval_max_steps:
             limit = config.eval_max_steps
-        actions = _NUMBERS if "log_std" in self.settings else gym.spaces.Discrete(2)
+        count = 5 if not config.noise_persistence else 3 if config.adaptive_kl else 1  # that would give these
+        actions = gym.spaces.Box(-1, 1, (count,)) if "log_std" in self.settings else gym.spaces.Discrete(2)
         return Facts(observations, actions, time_limit=limit, reward_threshold=spec.reward_threshold if spec else None)
 
 
@@ -108,13 +113,16 @@ def _always(layer: Layer, name: str) -> bool:
 
 
 _AIDS = "noise_persistence noise_floor action_penalty early_gamma"
+_BY_BUDGET = "learning_rate_schedule adaptive_kl epochs hidden rollout_steps gae_lambda learning_rate weight_decay"
+_BY_BUDGET += " spread_starts"
 # A dropped setting counts as changed in the rows below it. Where a rule asks whether a setting was given, that one is
 # dropped too, or the rule would take its own earlier choice for the user's.
 _LINKS = (
     _Link("algorithm", "objective advantage critic whole_episodes epochs minibatch_size", _always),
     _Link("algorithm=trpo", "shared update", _always),
     _Link("algorithm", f"{_AIDS} reward_floor gamma entropy num_envs shared"),
-    _Link("algorithm", "aid_steps average_weights learning_rate rollout_steps"),
+    _Link("algorithm", "aid_steps average_weights learning_rate rollout_steps spread_starts"),
+    _Link("algorithm optimizer", "weight_decay"),
     _Link("critic=false", "advantage", Layer.is_default),
     _Link("critic=false", "critic_warmup", _always),
     _Link("whole_episodes=true", "whole_episodes rollout_steps", Layer.cuts_episodes),
@@ -128,8 +136,10 @@ _LINKS = (
     _Link("num_envs", "eval_episodes"),
     _Link("env env_kwargs wrappers eval_env", "eval_max_steps"),
     _Link("env env_kwargs wrappers num_envs whole_episodes memory sequence_length action_repeat", "rollout_steps"),
-    _Link("num_envs rollout_steps", "rollout_growth sequence_length"),
     _Link("env eval_env eval_every steps iterations minutes", "target steps", Layer.is_derived_goal, on_resuming=False),
+    _Link("algorithm steps iterations minutes target", _BY_BUDGET, Layer.is_derived_in_own_recipe, on_resuming=False),
+    _Link("num_envs rollout_steps", "rollout_growth sequence_length"),
+    _Link("learning_rate_schedule", "schedule_end", on_resuming=False),
     _Link("steps iterations num_envs rollout_steps action_repeat", "schedule_steps", on_resuming=False),
     _Link("trunk", "hidden"),
     _Link("shared", "learning_rate"),

@@ -51,6 +51,7 @@ def ignored_settings(config: Config, continuous: bool) -> dict[str, str]:
     for_critic += " critic_warmup"
     of_critic = "value_loss value_clip value_weight normalize_values shared critic_head critic_activation update"
     descent = "optimizer learning_rate learning_rate_schedule epochs minibatch_size max_grad_norm adam_epsilon"
+    descent += " weight_decay"
     rules = [
         (not trpo, "max_kl cg_iterations cg_damping", "only algorithm=trpo reads it"),
         (trpo, "objective target_kl adaptive_kl update", "algorithm=trpo moves the actor by its own rule"),
@@ -64,7 +65,8 @@ def ignored_settings(config: Config, continuous: bool) -> dict[str, str]:
         (config.update == "joint" and not trpo, "critic_epochs critic_max_grad_norm", "it needs update=separate"),
         (not can_replay(config), "critic_replay", "it needs a separate critic with no memory, and update=separate"),
         (not has_aids, "aid_steps", "there is no aid to fade"),
-        (config.whole_episodes, "rollout_growth", "whole_episodes sets the length of a rollout"),
+        (config.whole_episodes, "rollout_growth spread_starts", "whole_episodes sets where a rollout begins and ends"),
+        (config.spread_starts and config.backend in ("ale", "jax"), "spread_starts", "this backend cuts no episode"),
         (config.value_loss != "clipped", "value_clip", "only value_loss=clipped reads it"),
         (not has_schedule(config), "schedule_end schedule_steps", "every schedule is constant"),
         (config.memory == "none", "memory_size sequence_length", "it needs memory=gru"),

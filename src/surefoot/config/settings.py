@@ -113,6 +113,9 @@ class Config(BaseModel):
     rollout_growth: Count = _setting(
         "advantages", 0, "Rollouts start a quarter as long, and grow to rollout_steps over this many steps."
     )
+    spread_starts: bool = _setting(
+        "advantages", False, "Cut the copies' first episodes at different points, so that they fall out of step."
+    )
     whole_episodes: bool = _setting("advantages", False, "A rollout is one episode a copy, cut at rollout_steps.")
     advantage: Any = _setting("advantages", "gae", "gae, reward_to_go, episode_return, or your own function.")
     gamma: Fraction = _setting("advantages", 0.99, "Discount per step.")
@@ -165,6 +168,7 @@ class Config(BaseModel):
     epochs: Size = _setting("optimizer", 4, "Passes over each rollout.", le=10_000)
     minibatch_size: Size | None = _setting("optimizer", 512, "Samples in a gradient step; none is the whole rollout.")
     max_grad_norm: Positive | None = _setting("optimizer", 0.5, "Gradients are clipped to this norm.")
+    weight_decay: Weight = _setting("optimizer", 0.0, "Each step shrinks the matrices by this times the rate.")
     adam_epsilon: Positive = _setting("optimizer", 1e-8, "Added to Adam's denominator.")
     update: Literal["separate", "joint"] = _setting(
         "optimizer", "separate", "Actor and critic each descend their own loss, or both descend the sum."

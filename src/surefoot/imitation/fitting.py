@@ -113,6 +113,7 @@ class Fitter:
         """σ stays as it is: fitted to a demonstrator with no noise, it would shrink without end."""
         log_std = np.max(policy.weights.get(LOG_STD, 0.0))
         numbers = {"learning_rate": rate, "critic_learning_rate": rate, "log_std_min": log_std, "log_std_max": log_std}
+        numbers["weight_decay"] = 0
         numbers |= dict.fromkeys(("entropy", "action_penalty", "clip", "dual_clip", "kl_coefficient", "value_clip"), 0)
         numbers |= {name: getattr(self.config, name) for name in ("value_weight", "adam_epsilon")}
         numbers["max_grad_norm"] = self.config.max_grad_norm or math.inf

@@ -22,6 +22,8 @@ from surefoot.policy.network import LOG_STD, Network
 
 Numbers = dict[str, Any]  # settings that can change without compiling again
 
+_MEASURED_IMAGES = 64
+
 
 @dataclass(frozen=True)
 class Descent:
@@ -119,7 +121,7 @@ def descend(
 ) -> tuple[Weights, OptimizerState, dict[str, Any]]:
     """Take `count` gradient steps, each on a row of `order`, or if that is None, on all the samples.
 
-    The metrics are the terms of the loss afterwards: on all the samples, or on one minibatch if they hold images.
+    The metrics are the terms of the loss afterwards: on all the samples, or on a few if they hold images.
     """
 
     def minibatch(row: Any) -> Samples:
@@ -139,16 +141,18 @@ def descend(
 
     start = (jnp.zeros_like(count), count, weights, state)
     taken, _, weights, state = jax.lax.while_loop(lambda carry: carry[0] < carry[1], step, start)
-    measured = minibatch(0) if plan.network.image_ranges else samples
+    measured = samples
+    if plan.network.image_ranges:
+        measured = samples if order is None else samples.take(order[0, :_MEASURED_IMAGES])
     return weights, state, loss(plan, weights, measured, numbers)[1] | {f"{plan.roles[0]}_updates": taken}
 
 
 def _move(weights: Weights, directions: Weights, numbers: Numbers) -> Weights:
-    moved = {
-        name: weight
-        - numbers["critic_learning_rate" if name.startswith("critic.") else "learning_rate"] * directions[name]
-        for name, weight in weights.items()
-    }
+    moved = {}
+    for name, weight in weights.items():
+        rate = numbers["critic_learning_rate" if name.startswith("critic.") else "learning_rate"]
+        decay = numbers["weight_decay"] * weight if name.endswith(".matrix") else 0
+        moved[name] = weight - rate * (directions[name] + decay)
     return bound_log_std(moved, numbers)
 
 

@@ -13,7 +13,7 @@ from surefoot.envs.observations import Observation
 from surefoot.errors import ConfigError
 from surefoot.learning.advantages import standardize
 from surefoot.policy.layers import Weights
-from surefoot.policy.network import Inputs, Network
+from surefoot.policy.network import Inputs, Network, Outputs
 from surefoot.policy.player import real_values
 from surefoot.policy.statistics import Moments
 
@@ -31,6 +31,7 @@ class Rollout(NamedTuple):
     terminated: Any
     truncated: Any
     valid: Any
+    outputs: Any = None  # [T + 1, N, ...], the actor's and then any critic's, if they were kept from acting
 
 
 class Samples(NamedTuple):
@@ -93,7 +94,9 @@ def _estimate(
 ) -> tuple[Samples, Moments | None, dict[str, Any]]:
     network, valid = plan.network, rollout.valid
     inputs = Inputs(rollout.observation, rollout.memory, rollout.first, jnp.concatenate([valid, valid[-1:]]))
-    if network.image_ranges and not network.memory_size:  # row by row, so that frames as floats stay in the cache
+    if rollout.outputs is not None:
+        outputs = Outputs(rollout.outputs[..., : network.head.width], rollout.outputs[..., -1], {}, {})
+    elif network.image_ranges and not network.memory_size:  # row by row, so that frames as floats stay in the cache
         outputs = jax.lax.map(
             lambda row: network(weights, row, network.roles), jax.tree.map(lambda x: x[:, None], inputs)
         )

@@ -22,8 +22,8 @@ def goes_on(head: ActionHead, left: Any, choices: Any, mask: Any) -> Any:
 class Holder(Player):
     """A Player that is shown every step. Its history and memory take in only the observations that it decides on."""
 
-    def __init__(self, network: Network, size: int) -> None:
-        super().__init__(network, size)
+    def __init__(self, network: Network, size: int, appraises: bool = False) -> None:
+        super().__init__(network, size, appraises)
         self.left = np.zeros(size, np.int32)  # steps of each copy's hold; 0 where a decision is due
         self._continuous = np.zeros((size, len(network.head.squashed)), np.float32)
         self._choices = np.zeros((size, len(network.head.sizes)), np.int32)

@@ -4,6 +4,7 @@ import functools
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from surefoot.envs.observations import Observation
@@ -63,15 +64,20 @@ def real_values(outputs: Any, moments: Moments | None) -> Any:
 
 
 @functools.cache
-def compiled_step(network: Network, role: str) -> Any:
-    """One step of the network for one role. With memory every tower runs, so that each keeps up with the episode."""
+def compiled_step(network: Network, *roles: str) -> Any:
+    """One step of the network: the actor's outputs, the value, or for both roles, the value as one more output.
+
+    With memory every tower runs, so that each keeps up with the episode.
+    """
 
     @jax.jit
     def forward(weights: Weights, observation: Observation, memory: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
         rows = {name: array[None] for name, array in observation.items()}
         never = np.zeros(next(iter(rows.values())).shape[:2], bool)
-        outputs = network(weights, Inputs(rows, memory, never, ~never), network.roles if memory else (role,))
-        return (outputs.actor if role == "actor" else outputs.value)[0], outputs.memory_after
+        outputs = network(weights, Inputs(rows, memory, never, ~never), network.roles if memory else roles)
+        if len(roles) == 2:
+            return jnp.column_stack([outputs.actor[0], outputs.value[0]]), outputs.memory_after
+        return (outputs.actor if "actor" in roles else outputs.value)[0], outputs.memory_after
 
     return forward
 
@@ -85,21 +91,23 @@ def _on_device(weights: Weights) -> Weights:
 class Player:
     """Keeps each copy's history and memory, and decides its actions."""
 
-    def __init__(self, network: Network, size: int) -> None:
-        self.network = network
+    def __init__(self, network: Network, size: int, appraises: bool = False) -> None:
+        """One that `appraises` runs the critic with the actor, and keeps the `outputs` until it sees more."""
+        self.network, self.appraises = network, appraises
         self.observation: Observation = {}  # the latest `history` of each copy, oldest first along the last axis
         self.memory = self._next_memory = network.empty_memory(size)  # as it was before `observation`
-        self._act = compiled_step(network, "actor")
+        self._act = compiled_step(network, *(network.roles if appraises else ("actor",)))
+        self._outputs: np.ndarray | None = None
 
     def use(self, policy: Policy) -> None:
         """Act by `policy` from now on."""
-        self._policy, self._normalize = policy, Normalizer(policy.observations)
-        needed = ("actor.", "shared.", "critic.") if self.memory else ("actor.", "shared.")
+        self._policy, self._normalize, self._outputs = policy, Normalizer(policy.observations), None
+        needed = ("actor.", "shared.", "critic.") if self.memory or self.appraises else ("actor.", "shared.")
         self._weights = _on_device({name: w for name, w in policy.weights.items() if name.startswith(needed)})
 
     def observe(self, observation: Observation, stepped: np.ndarray, started: np.ndarray) -> None:
         """Take in new observations, of copies that `stepped` by the last decision or `started` an episode."""
-        history = self.network.history
+        history, self._outputs = self.network.history, None
         if history == 1:
             self.observation = observation
         else:
@@ -119,9 +127,15 @@ class Player:
 
     def decide(self, mask: np.ndarray | None, noise: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
         """Unsquashed continuous numbers and choices: the likeliest, or with `noise`, a sample."""
-        outputs, self._next_memory = self._act(self._weights, self._normalize(self.observation), self.memory)
-        outputs = np.asarray(outputs)
+        outputs = self.outputs()[:, : self.network.head.width]
         return self.network.head.mode(outputs if noise is None else outputs + noise, mask)
+
+    def outputs(self) -> np.ndarray:
+        """What the network makes of each copy's observation, as `compiled_step` lays it out."""
+        if self._outputs is None or not self.appraises:
+            outputs, self._next_memory = self._act(self._weights, self._normalize(self.observation), self.memory)
+            self._outputs = np.asarray(outputs)
+        return self._outputs
 
     def value(self) -> np.ndarray:
         """The critic's estimate for each copy, in reward units."""

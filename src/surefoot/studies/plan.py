@@ -81,7 +81,7 @@ def make_plan(
 
 
 def with_settings(variant: Variant, settings: dict[str, Any]) -> Variant:
-    """The variant with more settings, of the kind that no other setting follows from."""
+    """The variant with more settings, which change no other setting of it."""
     recipe = Recipe(variant.recipe.preset, variant.recipe.settings | settings)
     return dataclasses.replace(variant, recipe=recipe, config=variant.config.model_copy(update=settings))
 

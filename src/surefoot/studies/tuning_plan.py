@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from surefoot.config.layers import ConfigLike, gather
-from surefoot.config.relevance import has_schedule
+from surefoot.config.relevance import effective_settings
 from surefoot.config.settings import Config, group_of
 from surefoot.errors import ConfigError, did_you_mean
 from surefoot.studies.plan import Plan, make_plan, with_settings
@@ -16,6 +16,7 @@ from surefoot.studies.variants import Choice, Variant, listed_values, make_varia
 
 MAX_RUNGS = 6
 WINNER, START, DEFAULTS = "winner", "start", "defaults"
+_LEARNING = ("advantages", "objective", "optimizer", "network")
 _EVALUATION = ("eval_every", "eval_episodes", "score_episodes")
 _REHEARSED = ("env_kwargs", "wrappers", "backend", "encoder")  # only setting a run up shows whether a value works
 
@@ -41,11 +42,14 @@ class TuningPlan:
         return make_variant(Choice("", {}, values), self.given, {}, None if rehearse else self.start.variants[0].facts)
 
     def trial(self, values: dict[str, Any]) -> Variant:
-        """The same for the search: evaluated as in the re-run, and with the schedules and warm-up of all the rungs."""
+        """The same for the search: evaluated as in the re-run, and with what the rules choose for all the rungs."""
         variant, start = self.variant(values), self.start.variants[0]
         settings = {name: start.recipe.settings[name] for name in _EVALUATION} | {"target": None}
-        if has_schedule(variant.config):
-            settings["schedule_steps"] = variant.config.schedule_steps
+        at_first = self.variant(values | {"steps": self.rungs[0]}).config
+        for name, value in effective_settings(variant.config, bool(variant.facts.actions.bounded)).items():
+            differs = group_of(name) in _LEARNING and value != getattr(at_first, name)
+            if differs or name in ("schedule_steps", "rollout_growth"):  # a given rollout_steps would not grow
+                settings[name] = value
         if variant.config.critic and variant.config.critic_warmup:
             settings["critic_warmup"] = variant.config.critic_warmup
         return with_settings(variant, settings)
@@ -102,7 +106,8 @@ def make_tuning_plan(
     config = start.variants[0].config
     assert config.steps is not None
     steps = rung_steps(config.steps, rungs, config.critic_warmup + config.steps_per_iteration)
-    plan = TuningPlan(start, request.settings | {"steps": config.steps}, {}, asked.seed, steps)
+    given = {name: value for name, value in request.settings.items() if name != "target"}  # the rules read it
+    plan = TuningPlan(start, given | {"steps": config.steps}, {}, asked.seed, steps)
 
     chosen = _without(own_space or default_space(start.variants[0]), hold)
     obstacles = {name: why for name in chosen if (why := _obstacle(plan, chosen, name))}

@@ -39,6 +39,16 @@ def rows_in_use(config: Config, steps: int) -> int:
     return math.ceil(min(grown, 1) * config.rollout_steps)
 
 
+def first_cuts(config: Config, facts: Facts, copies: int) -> np.ndarray:
+    """After how many steps `spread_starts` cuts each copy's first episode; 0 is never.
+
+    Episodes that all last to the time limit would stay in step, and each rollout would show only one phase of them.
+    """
+    limit = facts.time_limit or 0
+    spreads = config.spread_starts and not config.whole_episodes and limit > config.rollout_steps * config.action_repeat
+    return np.arange(copies) * limit // copies * spreads
+
+
 def noise_persistence(config: Config, steps: int) -> float:
     """The setting of that name, as it has faded after so many steps."""
     return config.noise_persistence * aid_strength(steps, config.aid_steps)
@@ -54,6 +64,11 @@ def saturation(rollout: Rollout, facts: Facts, network: Network) -> dict[str, fl
     if not any(facts.actions.bounded) or not rollout.valid.any():
         return {}
     return {"saturation": float(at_bounds(network, facts, rollout.continuous[rollout.valid]).mean())}
+
+
+def _keeps_outputs(network: Network) -> bool:
+    """Whether acting does all the work of valuing, and doing it again for the whole rollout would be dear."""
+    return bool(network.image_ranges) and len(network.towers) == 1 and not network.memory_size
 
 
 def _within(steps: float, commands: np.ndarray) -> np.ndarray:
@@ -73,7 +88,7 @@ class Collector:
         self.batch, self._config = batch, config
         self._copies = config.num_envs if is_share else batch.size
         self._own = slice(batch.indices.start, batch.indices.stop) if is_share else slice(None)
-        self._player = Holder(network, batch.size)
+        self._player = Holder(network, batch.size, appraises=_keeps_outputs(network))
         self._seeder = generator(config.seed, Stream.ENVIRONMENTS, iteration)
         self._seeds = draw_seeds(self._seeder, self._copies)[self._own]  # for each copy's next reset
         if is_share:  # each draws later seeds when it needs them
@@ -83,6 +98,8 @@ class Collector:
         self._returns = np.zeros(batch.size)
         self._row_seconds = math.inf  # in the latest rollout
         self._open_rows: list[np.ndarray] = []  # each copy's last row, for the holds that outlast a rollout
+        self._cuts: np.ndarray | None = first_cuts(config, batch.facts, self._copies)[self._own] * batch.can_idle
+        self._was_cut = np.zeros(batch.size, bool)
 
     def abandon(self, copies: np.ndarray) -> None:
         """Give up the episodes of these copies, which broke or were lent to evaluation, and seed them anew."""
@@ -115,16 +132,16 @@ class Collector:
     ) -> tuple[list[Episode], int]:
         """A row is one advance of the batch."""
         config, player, buffers = self._config, self._player, self.batch.buffers
-        length, head, started = config.rollout_steps, player.network.head, time.perf_counter()
+        head, started = player.network.head, time.perf_counter()
         after_end = IDLE if config.whole_episodes else RESET
         rows = rows_in_use(config, steps)
         affordable = int(min(rows, (limit - steps) / self.batch.size))
         filled, episodes = self._stagger(rollout, lost_life, noise, steps, affordable)
         steps += int(np.count_nonzero(rollout.valid))
-        for row in range(filled, length):
+        for row in range(filled, rows + 1):
             self._record_observation(rollout, row)
             commands = _within(limit - steps, np.where(self._needs_reset, after_end, STEP))
-            if row >= rows or not commands.any():
+            if row == rows or not commands.any():
                 break
             if buffers.mask is not None:
                 rollout.mask[row] = buffers.mask
@@ -141,8 +158,6 @@ class Collector:
             steps += int(np.count_nonzero(stepped))
             if self._needs_reset.any():
                 episodes += self._endings(rollout, steps, infos)
-        else:
-            self._record_observation(rollout, length)
         self._row_seconds = (time.perf_counter() - started) / rows
         return episodes, steps
 
@@ -245,6 +260,8 @@ class Collector:
         infos = self.batch.advance()
         stepped, started = buffers.command == STEP, buffers.command == RESET
         over = buffers.terminated | buffers.truncated
+        if self._cuts is not None:
+            over = self._cut_short(stepped, over)
         self._player.follow(buffers.observation, buffers.mask, stepped, started, over)
         self._returns += buffers.reward
         self._first &= ~stepped
@@ -256,21 +273,31 @@ class Collector:
         self._needs_reset |= over
         return stepped, dict(infos)
 
+    def _cut_short(self, stepped: np.ndarray, over: np.ndarray) -> np.ndarray:
+        """Truncate the first episodes that have reached their cut, and return all that are now over."""
+        assert self._cuts is not None
+        self._was_cut = stepped & ~over & (self.batch.episode_steps == self._cuts)
+        self.batch.buffers.truncated |= self._was_cut
+        self._cuts = self._cuts * ~(over | self._was_cut) if self._cuts.any() else None
+        return over | self._was_cut
+
     def _endings(self, rollout: Rollout, steps: int, infos: dict[int, dict[str, float]]) -> list[Episode]:
-        """The episodes that ended in the latest advance. Those that broke in it are struck from the rollout."""
+        """The whole episodes that ended in the latest advance. Those that broke in it are struck from the rollout."""
         buffers = self.batch.buffers
         for copy in (buffers.command == LOST).nonzero()[0]:
             ends = np.flatnonzero(rollout.terminated[:, copy] | rollout.truncated[:, copy])
             rollout.valid[ends.max(initial=-1) + 1 :, copy] = False
         return [
             Episode(steps, copy, float(self._returns[copy]), int(self.batch.episode_steps[copy]), infos.get(copy, {}))
-            for copy in (buffers.terminated | buffers.truncated).nonzero()[0].tolist()
+            for copy in ((buffers.terminated | buffers.truncated) & ~self._was_cut).nonzero()[0].tolist()
         ]
 
     def _record_observation(self, rollout: Rollout, at: Any, copies: Any = slice(None)) -> None:
         for name, array in self._player.observation.items():
             rollout.observation[name][at] = array[copies]
         rollout.first[at] = self._first[copies]
+        if rollout.outputs is not None:
+            rollout.outputs[at] = self._player.outputs()[copies]
 
     def _empty_rollout(self) -> Rollout:
         buffers, length = self.batch.buffers, self._config.rollout_steps
@@ -290,4 +317,5 @@ class Collector:
             terminated=rows(buffers.terminated),
             truncated=rows(buffers.truncated),
             valid=rows(self._first),
+            outputs=rows(self._player.outputs(), length + 1) if self._player.appraises else None,
         )

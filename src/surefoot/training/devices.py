@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from surefoot.config.settings import Config
-from surefoot.errors import ConfigError
+from surefoot.errors import ConfigError, install_command
 from surefoot.policy.layers import Weights
 from surefoot.policy.network import Inputs, Network
 from surefoot.training.placement import Placement
@@ -68,8 +68,8 @@ def _candidates(config: Config, cpus: list[Any], gpus: list[Any]) -> list[tuple[
     """The groups of devices that the settings allow."""
     if config.device == "gpu" and not gpus:
         raise ConfigError(
-            "device=gpu, but JAX finds no GPU. On Linux with an NVIDIA driver, install the `cuda` extra (in Surefoot's"
-            ' folder: pip install ".[cuda]"), and check CUDA_VISIBLE_DEVICES and JAX_PLATFORMS. Or use device=cpu.'
+            "device=gpu, but JAX finds no GPU. On Linux with an NVIDIA driver, install the `cuda` extra"
+            f" ({install_command('cuda')}), and check CUDA_VISIBLE_DEVICES and JAX_PLATFORMS. Or use device=cpu."
         )
     usable_gpus, count = gpus if config.device != "cpu" else [], config.num_devices
     if count == "auto":

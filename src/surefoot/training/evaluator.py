@@ -29,6 +29,7 @@ _LEAST_WAIT = 640  # steps of each copy between looks, while the target is far
 _LEAST_TO_CONFIRM = 16
 _CONFIRM_SHARE = 0.5  # of the steps trained so far
 _SCORE_SHARE = 0.1
+_REMATCH_SHARE, _MOST_IN_REMATCH = 0.025, 64
 _LEAST_TO_SCORE, _USUAL_TO_SCORE = 10, 16
 _MOST_COPIES_WAITED_FOR = 128  # a look in Gymnasium spends nothing on the idle ones among more
 
@@ -156,6 +157,23 @@ class Evaluator:
             played = more._replace(
                 returns=np.append(returns, more.returns), lengths=np.append(played.lengths, more.lengths)
             )
+
+    def rematch(
+        self, record: Record, policy: Policy, look: Evaluation, best: Policy, best_mean: float, steps: int
+    ) -> np.ndarray | None:
+        """The returns of the run's last `policy` if, on new seeds that both play, it does as well as `best`.
+
+        The highest of many small looks is partly luck, and would often push out a policy that has since improved.
+        """
+        assert record.last_cost is not None
+        each = max(record.mean_length, record.last_cost / self._config.eval_episodes)
+        count = min(int(_REMATCH_SHARE * steps / each), _MOST_IN_REMATCH)
+        doubt = 3 * look.returns.std() * np.sqrt(2 / len(look.returns))
+        if count < self._config.eval_episodes or look.returns.mean() + doubt < best_mean:
+            return None
+        seeds = draw_seeds(generator(self._config.seed, Stream.REMATCH, record.evaluations), count)
+        ours, theirs = (self._play(self._batch, each, seeds).returns for each in (policy, best))
+        return ours if ours.mean() >= theirs.mean() else None
 
     def score(self, record: Record, policy: Policy, steps: int, threshold: float | None) -> np.ndarray:
         """Returns on seeds that chose nothing. If their number is open, play on while `threshold` is in doubt."""

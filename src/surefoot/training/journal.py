@@ -50,6 +50,11 @@ class Journal:
         return self._best or self.state.policy
 
     @property
+    def best_mean(self) -> float:
+        """The mean return that made `best` the best."""
+        return float(self._best_notes.get("eval_return", -math.inf))
+
+    @property
     def saved_steps(self) -> int | None:
         """The steps in the latest checkpoint, if there is one."""
         return self._saved[0].steps if self._saved else None
@@ -91,11 +96,14 @@ class Journal:
 
     def offer(self, state: State, evaluation: Evaluation) -> None:
         """Keep this policy as the best if it has confirmed the target, or has the highest evaluation mean yet."""
-        mean = float(evaluation.returns.mean())
-        if evaluation.confirmed or mean >= self._best_notes.get("eval_return", -math.inf):
-            notes = {"steps": state.steps, "eval_return": mean, "eval_episodes": len(evaluation.returns)}
-            self._write(checkpoints.BEST, {"policy": state.policy}, notes)
-            self._best, self._best_notes = state.policy, notes
+        if evaluation.confirmed or evaluation.returns.mean() >= self.best_mean:
+            self.keep(state, evaluation.returns)
+
+    def keep(self, state: State, returns: np.ndarray) -> None:
+        """Make this policy the best, for these returns."""
+        notes = {"steps": state.steps, "eval_return": float(returns.mean()), "eval_episodes": len(returns)}
+        self._write(checkpoints.BEST, {"policy": state.policy}, notes)
+        self._best, self._best_notes = state.policy, notes
 
     def save(self, ahead: float | None = None) -> None:
         """Write the latest checkpoint; with `ahead`, only if one will be due within that many seconds."""

@@ -28,7 +28,7 @@ from surefoot.training.state import Metrics, State
 
 _PLAIN_NUMBERS = (
     "gamma", "gae_lambda", "dual_clip", "value_clip", "value_weight", "adam_epsilon", "log_std_min", "log_std_max",
-    "max_kl", "cg_iterations", "cg_damping",
+    "max_kl", "cg_iterations", "cg_damping", "weight_decay",
 )  # fmt: skip
 
 

@@ -65,7 +65,7 @@ class Loop:
             row = {"iteration": state.iterations, "steps": steps, **_episode_metrics(episodes), **metrics}
             last = share_spent(config, state.steps, state.iterations, journal.seconds) == 1 and config.eval_every != 0
             if last or self.evaluator.is_due(record, steps):
-                record, row = self._evaluate(state, record, row)
+                record, row = self._evaluate(state, record, row, last)
             row |= {"collect_seconds": collecting, "update_seconds": learned - started - collecting}
             row |= {"eval_seconds": time.monotonic() - learned, "seconds": journal.seconds}
             with self.interrupts.held():
@@ -80,12 +80,18 @@ class Loop:
             journal.record, _ = self._evaluate(journal.state, journal.record, {})
         return stopped_by
 
-    def _evaluate(self, state: State, record: Record, row: Metrics) -> tuple[Record, Metrics]:
-        record, evaluation = self.evaluator.evaluate(record, state.policy, state.steps)
-        if self.config.eval_num_envs == 0:
-            self.trainer.abandon(np.flatnonzero(self.evaluator.touched))
+    def _evaluate(self, state: State, record: Record, row: Metrics, last: bool = False) -> tuple[Record, Metrics]:
+        journal, evaluator = self.journal, self.evaluator
+        record, evaluation = evaluator.evaluate(record, state.policy, state.steps)
         with self.interrupts.held():
-            self.journal.offer(state, evaluation)
+            journal.offer(state, evaluation)
+        if last and journal.best is not state.policy:
+            won = evaluator.rematch(record, state.policy, evaluation, journal.best, journal.best_mean, state.steps)
+            if won is not None:
+                with self.interrupts.held():
+                    journal.keep(state, won)
+        if self.config.eval_num_envs == 0:
+            self.trainer.abandon(np.flatnonzero(evaluator.touched))
         return record, row | {"eval_return": float(evaluation.returns.mean()), "eval_episodes": len(evaluation.returns)}
 
 

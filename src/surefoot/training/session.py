@@ -111,9 +111,15 @@ def _keep_start(journal: Journal, evaluator: Evaluator, interrupts: Interrupts, 
 
 
 def _warn_of_idling(journal: Journal, setup: Setup) -> None:
-    """Say so if resuming is not going to teach the agent anything."""
-    if reason_to_stop(setup.config, journal):
+    """Say so if resuming is not going to teach the agent anything, or only slowly."""
+    config = setup.config
+    if reason_to_stop(config, journal):
         setup.view.say("The run has reached its end. To train it further, give a larger budget, as in --steps N.")
+    elif config.learning_rate_schedule != "constant" and config.schedule_end and journal.state.progress > 0.99:
+        setup.view.say(
+            f"The learning rate's schedule has ended, and stays at {config.schedule_end:g} of the first rate. For"
+            " the whole rate, resume with --learning-rate-schedule constant."
+        )
     else:
         _warn_of_spent_schedule(journal, setup)
 

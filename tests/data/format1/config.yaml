@@ -28,6 +28,7 @@ eval_max_steps: 20
 score_episodes: 4
 rollout_steps: 16
 rollout_growth: 0
+spread_starts: true
 whole_episodes: false
 advantage: gae
 gamma: 0.997
@@ -55,6 +56,7 @@ learning_rate: 0.002
 epochs: 4
 minibatch_size: 512
 max_grad_norm: 0.5
+weight_decay: 0.0
 adam_epsilon: 1e-08
 update: separate
 critic_learning_rate: 0.005

@@ -4,6 +4,7 @@ num_envs: 8
 eval_num_envs: 16
 rollout_steps: 256
 rollout_growth: 0
+spread_starts: false
 whole_episodes: false
 advantage: gae
 gamma: 0.99
@@ -38,6 +39,7 @@ learning_rate: 3e-4
 epochs: 10
 minibatch_size: 64
 max_grad_norm: null
+weight_decay: 0.0
 adam_epsilon: 1e-8
 update: separate
 critic_learning_rate: null
