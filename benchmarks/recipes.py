@@ -35,7 +35,7 @@ def report(label, env, runs):
 
 
 if __name__ == "__main__":
-    bench, names = Bench(), sys.argv[1:] or [*surefoot.presets(), "algorithms"]
+    bench, names = Bench(), sys.argv[1:] or [*sorted(surefoot.presets().keys() - {"walker-hardcore"}), "algorithms"]
     try:
         print("| preset | score | steps | seconds |\n| --- | --- | --- | --- |")
         for name in names:

@@ -19,10 +19,14 @@ from surefoot.errors import ConfigError, install_command
 EQUIVALENT = {
     "Acrobot-v1": "classic_control",
     "BipedalWalker-v3": "box2d",
+    "BipedalWalkerHardcore-v3": "box2d",
     "CartPole-v1": "classic_control",
+    "HalfCheetah-v5": "mujoco.gym",
+    "Hopper-v5": "mujoco.gym",
     "LunarLander-v3": "box2d",
     "LunarLanderContinuous-v3": "box2d",
     "Pendulum-v1": "classic_control",
+    "Walker2d-v5": "mujoco.gym",
 }
 
 
