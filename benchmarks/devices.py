@@ -28,6 +28,7 @@ REJAX_RUN = {"total_timesteps": 100_000, "eval_freq": 1000}
 SAME = {"optimizer": "adam", "learning_rate": 7.5e-4, "gamma": 0.99, "gae_lambda": 0.95, "entropy": 0.01}
 SAME |= {"activation": "tanh", "layer_norm": "none", "standardize": "minibatch", "value_loss": "clipped"}
 SAME |= {"normalize_observations": False, "normalize_values": False, "average_weights": 0, "critic_replay": 0}
+SAME |= {"learning_rate_schedule": "constant", "weight_decay": 0}
 SAME |= {"noise_persistence": 0, "reward_floor": None, "eval_every": 0, "score_episodes": 0}
 # Copies, steps of each, minibatches, epochs, and iterations to time.
 SHAPES = {"cpu": [(64, 64, 8, 4, 100), (5, 100, 5, 5, 200)], "gpu": [(64, 64, 8, 4, 500), (4096, 64, 8, 4, 100)]}

@@ -21,6 +21,7 @@ from surefoot.machine import usable_cores
 
 SEEDS, PEER_SEEDS = (101, 102, 103, 104, 105), (101, 102, 103)
 WALKER_SEEDS = (201, 202, 203, 204, 205)  # the others had a part in choosing the aids for continuous actions
+PONG_SEEDS = (201, 202, 203)  # likewise, for the defaults on images
 LANDER, WALKER, PONG = "LunarLander-v3", "BipedalWalker-v3", "PongNoFrameskip-v4"
 SB3, CONTRIB = "stable_baselines3", "sb3_contrib"
 ZOO_LANDER = {"n_steps": 1024, "batch_size": 64, "n_epochs": 4, "gamma": 0.999, "gae_lambda": 0.98, "ent_coef": 0.01}
@@ -35,6 +36,8 @@ LIKE_SB3 = UNSCORED | {
     "average_weights": 0,
     "reward_floor": None,
     "noise_persistence": 0,
+    "spread_starts": False,
+    "weight_decay": 0,
     "normalize_observations": False,
     "normalize_values": False,
     "learning_rate": 3e-4,
@@ -237,13 +240,12 @@ def _against_the_emulator(game, runs):
     ours = median(trained.training_rate for trained in runs)
     story = f"**{ours:,.0f}** steps/s; {median(trained.rate for trained in runs):,.0f} with evaluation"
     row(f"{game} on the defaults", story, f"the emulator alone {limit:,.0f}", f"{ours / limit:.0%}")
-    row(f"peak memory on {game}", f"**{max(trained.peak_bytes for trained in runs) / 1e6:,.0f} MB**", "", "")
 
 
 def pong(bench):
     """Time to +18, against the time of 85,000 steps at Stable-Baselines3's measured rate."""
     rate, runs = _sb3_on_pong(bench), []
-    for seed in PEER_SEEDS:
+    for seed in PONG_SEEDS:
         runs.append(trained := bench.train(PONG, target=18, seed=seed, watch_memory=True))
         note(f"{PONG} seed {seed}: {trained.seconds:.0f} s, {trained.run.summary}")
     seconds, summaries = [trained.seconds for trained in runs], [trained.run.summary for trained in runs]
@@ -253,6 +255,7 @@ def pong(bench):
     peer = f"SB3 {85_000 / rate:.0f} s for 85,000 steps at {rate:.0f} steps/s"
     row("Pong to +18", story, peer, f"{85_000 / rate / median(seconds):.2f}×")
     _against_the_emulator("Pong", runs)
+    row("peak memory on Pong", f"**{max(trained.peak_bytes for trained in runs) / 1e6:,.0f} MB**", "", "")
 
 
 def breakout(bench):
@@ -265,11 +268,17 @@ def breakout(bench):
         "",
         "",
     )
-    _against_the_emulator("Breakout", [trained])
+    row("peak memory on Breakout", f"**{trained.peak_bytes / 1e6:,.0f} MB**", "", "")
+
+
+def emulator(bench):
+    """Steps/s on Breakout, over the start of a run."""
+    _against_the_emulator("Breakout", [bench.train("BreakoutNoFrameskip-v4", steps=40_000, score_episodes=0)])
 
 
 SECTIONS = {
-    section.__name__: section for section in (lander, walker, limits, family, own, scarce, nature, pong, breakout)
+    section.__name__: section
+    for section in (lander, walker, limits, family, own, scarce, nature, pong, breakout, emulator)
 }
 
 if __name__ == "__main__":
