@@ -8,7 +8,8 @@ from surefoot.config.settings import Config
 from surefoot.learning.samples import Rollout
 from surefoot.policy.network import Network
 from surefoot.policy.player import Policy
-from surefoot.training.collect import Episode, saturation
+from surefoot.training.collect import saturation, steps_after_rows
+from surefoot.training.roster import Episode
 
 
 class RemoteCollector:
@@ -32,9 +33,9 @@ class RemoteCollector:
         rollout = jax.tree.map(lambda *arrays: np.concatenate(arrays, axis=1), *parts)
 
         total = steps + sum(count - steps for count in counts)
-        after_row, episodes = _steps_after_rows(rollout, steps, total), []
+        after_row, episodes = steps_after_rows(rollout, steps, total), []
         for share, part, ended, count in zip(shares, parts, endings, counts, strict=True):
-            rows = np.searchsorted(_steps_after_rows(part, steps, count)[:-1], [episode.steps for episode in ended])
+            rows = np.searchsorted(steps_after_rows(part, steps, count)[:-1], [episode.steps for episode in ended])
             episodes += [
                 episode._replace(steps=int(after_row[row]), copy=share[episode.copy])
                 for episode, row in zip(ended, rows, strict=True)
@@ -44,9 +45,3 @@ class RemoteCollector:
 
     def saturation(self, rollout: Rollout) -> dict[str, float]:
         return saturation(rollout, self.batch.facts, self._network)
-
-
-def _steps_after_rows(rollout: Rollout, before: int, after: int) -> np.ndarray:
-    """The steps are spread evenly over the decisions, which is exact unless holds differ in length."""
-    decisions = rollout.valid.sum(axis=1).cumsum()
-    return before + decisions * (after - before) // max(decisions[-1], 1)

@@ -16,8 +16,9 @@ from surefoot.learning.samples import Rollout
 from surefoot.machine import prepare_jax
 from surefoot.policy.network import Network
 from surefoot.policy.player import Policy
-from surefoot.training.collect import Collector, Episode
+from surefoot.training.collect import Collector
 from surefoot.training.episodes import Played, play
+from surefoot.training.roster import Episode
 
 
 class Share:

@@ -2,13 +2,12 @@
 
 import math
 import time
-from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from surefoot.config.settings import Config
-from surefoot.envs.batch import IDLE, LOST, NO_SEED, RESET, STEP, Batch
+from surefoot.envs.batch import IDLE, RESET, STEP, Batch
 from surefoot.envs.probe import Facts
 from surefoot.envs.staggered import Staggered
 from surefoot.envs.workers import WorkerBatch
@@ -17,36 +16,17 @@ from surefoot.learning.samples import Rollout
 from surefoot.policy.holding import Holder
 from surefoot.policy.network import LOG_STD, Network
 from surefoot.policy.player import Policy
-from surefoot.seeds import Stream, draw_seeds, generator
+from surefoot.seeds import Stream, generator
+from surefoot.training.draft import Draft
+from surefoot.training.roster import Episode, Roster
 
-_ALIGNMENT = 64  # bytes, at which JAX reads a NumPy array in place
 _SLOW_ROW_SECONDS = 2e-3  # in a quicker row, to serve workers apart would cost more than they wait
-
-
-class Episode(NamedTuple):
-    """A whole episode of training, with its raw return."""
-
-    steps: int  # of the run, when it ended
-    copy: int
-    total: float
-    length: int
-    info: dict[str, float]
 
 
 def rows_in_use(config: Config, steps: int) -> int:
     """How long the rollout after so many steps is."""
     grown = max(steps / config.rollout_growth, 0.25) if config.rollout_growth and not config.whole_episodes else 1
     return math.ceil(min(grown, 1) * config.rollout_steps)
-
-
-def first_cuts(config: Config, facts: Facts, copies: int) -> np.ndarray:
-    """After how many steps `spread_starts` cuts each copy's first episode; 0 is never.
-
-    Episodes that all last to the time limit would stay in step, and each rollout would show only one phase of them.
-    """
-    limit = facts.time_limit or 0
-    spreads = config.spread_starts and not config.whole_episodes and limit > config.rollout_steps * config.action_repeat
-    return np.arange(copies) * limit // copies * spreads
 
 
 def noise_persistence(config: Config, steps: int) -> float:
@@ -64,6 +44,12 @@ def saturation(rollout: Rollout, facts: Facts, network: Network) -> dict[str, fl
     if not any(facts.actions.bounded) or not rollout.valid.any():
         return {}
     return {"saturation": float(at_bounds(network, facts, rollout.continuous[rollout.valid]).mean())}
+
+
+def steps_after_rows(rollout: Rollout, before: int, after: int) -> np.ndarray:
+    """The run's steps are spread evenly over the decisions, which is exact unless holds differ in length."""
+    decisions = rollout.valid.sum(axis=1).cumsum()
+    return before + decisions * (after - before) // max(decisions[-1], 1)
 
 
 def _keeps_outputs(network: Network) -> bool:
@@ -85,128 +71,87 @@ class Collector:
         self, batch: Batch, network: Network, config: Config, iteration: int = 0, is_share: bool = False
     ) -> None:
         """With `is_share`, `batch` is a part of the run's copies, and gets that part's seeds and noise."""
-        self.batch, self._config = batch, config
-        self._copies = config.num_envs if is_share else batch.size
-        self._own = slice(batch.indices.start, batch.indices.stop) if is_share else slice(None)
-        self._player = Holder(network, batch.size, appraises=_keeps_outputs(network))
-        self._seeder = generator(config.seed, Stream.ENVIRONMENTS, iteration)
-        self._seeds = draw_seeds(self._seeder, self._copies)[self._own]  # for each copy's next reset
-        if is_share:  # each draws later seeds when it needs them
-            self._seeder = self._seeder.spawn(self._copies)[self._own.start]
-        self._needs_reset = np.ones(batch.size, bool)
-        self._first = np.zeros(batch.size, bool)
-        self._returns = np.zeros(batch.size)
+        self.batch, self._network, self._config = batch, network, config
+        player = Holder(network, batch.size, appraises=_keeps_outputs(network))
+        self._roster = Roster(batch, player, config, iteration, is_share)
+        self._after_end = IDLE if config.whole_episodes else RESET
         self._row_seconds = math.inf  # in the latest rollout
         self._open_rows: list[np.ndarray] = []  # each copy's last row, for the holds that outlast a rollout
-        self._cuts: np.ndarray | None = first_cuts(config, batch.facts, self._copies)[self._own] * batch.can_idle
-        self._was_cut = np.zeros(batch.size, bool)
 
     def abandon(self, copies: np.ndarray) -> None:
-        """Give up the episodes of these copies, which broke or were lent to evaluation, and seed them anew."""
-        self._needs_reset[copies] = True
-        self._seeds[copies] = draw_seeds(self._seeder, len(copies))
+        """Give up the episodes of these copies."""
+        self._roster.abandon(copies)
 
     def collect(self, policy: Policy, iteration: int, steps: int, limit: float) -> tuple[Rollout, list[Episode], int]:
         """A rollout, the episodes that ended in it, and the run's steps after it, from `steps` up to `limit`."""
-        config, player = self._config, self._player
-        length, head = config.rollout_steps, player.network.head
-        player.use(policy)
-        self._needs_reset |= config.whole_episodes
-        while self._needs_reset.any() and (config.whole_episodes or (self._seeds != NO_SEED).any()):
-            self._advance(np.where(self._needs_reset, RESET, IDLE))
+        config, roster = self._config, self._roster
+        roster.player.use(policy)
+        roster.needs_reset |= config.whole_episodes
+        while roster.needs_reset.any() and (config.whole_episodes or roster.awaits_seeding):
+            roster.advance(np.where(roster.needs_reset, RESET, IDLE))
 
-        rollout = self._empty_rollout()
-        rng = generator(config.seed, Stream.ACTIONS, iteration)
-        persistence = noise_persistence(config, steps)
-        noise = head.noise(rng, (length, self._copies), policy.weights.get(LOG_STD, 0.0), persistence)[:, self._own]
-        lost_life = np.zeros_like(rollout.terminated)
+        draft, rng = Draft(roster, config.rollout_steps), generator(config.seed, Stream.ACTIONS, iteration)
+        shape, log_std = (config.rollout_steps, roster.copies_in_run), policy.weights.get(LOG_STD, 0.0)
+        noise = self._network.head.noise(rng, shape, log_std, noise_persistence(config, steps))[:, roster.own]
         fill = self._fill if config.action_repeat == 1 else self._fill_with_holds
-        episodes, steps = fill(rollout, lost_life, noise, steps, limit)
-        return rollout._replace(terminated=rollout.terminated | lost_life), episodes, steps
+        episodes, steps = fill(draft, noise, steps, limit)
+        return draft.finish(), episodes, steps
 
     def saturation(self, rollout: Rollout) -> dict[str, float]:
-        return saturation(rollout, self.batch.facts, self._player.network)
+        return saturation(rollout, self.batch.facts, self._network)
 
-    def _fill(
-        self, rollout: Rollout, lost_life: np.ndarray, noise: np.ndarray, steps: int, limit: float
-    ) -> tuple[list[Episode], int]:
+    def _fill(self, draft: Draft, noise: np.ndarray, steps: int, limit: float) -> tuple[list[Episode], int]:
         """A row is one advance of the batch."""
-        config, player, buffers = self._config, self._player, self.batch.buffers
-        head, started = player.network.head, time.perf_counter()
-        after_end = IDLE if config.whole_episodes else RESET
-        rows = rows_in_use(config, steps)
-        affordable = int(min(rows, (limit - steps) / self.batch.size))
-        filled, episodes = self._stagger(rollout, lost_life, noise, steps, affordable)
-        steps += int(np.count_nonzero(rollout.valid))
+        roster, rows, started = self._roster, rows_in_use(self._config, steps), time.perf_counter()
+        filled, episodes = self._stagger(draft, noise, steps, int(min(rows, (limit - steps) / self.batch.size)))
+        steps += int(np.count_nonzero(draft.rollout.valid))
         for row in range(filled, rows + 1):
-            self._record_observation(rollout, row)
-            commands = _within(limit - steps, np.where(self._needs_reset, after_end, STEP))
+            commands = _within(limit - steps, np.where(roster.needs_reset, self._after_end, STEP))
             if row == rows or not commands.any():
+                draft.observe(row)
                 break
-            if buffers.mask is not None:
-                rollout.mask[row] = buffers.mask
-            continuous, choices = player.decide(buffers.mask, noise[row])
-            rollout.continuous[row], rollout.choices[row] = continuous, choices
-            buffers.continuous[:], buffers.choices[:] = head.squash(continuous), choices
-
-            lives = buffers.lives.copy() if config.episodic_life else None
-            stepped, infos = self._advance(commands)
-            if lives is not None:
-                lost_life[row] = stepped & (buffers.lives < lives)
-            rollout.valid[row], rollout.reward[row] = stepped, buffers.reward
-            rollout.terminated[row], rollout.truncated[row] = buffers.terminated, buffers.truncated
+            draft.decide(noise[row], row)
+            stepped = roster.advance(commands)
             steps += int(np.count_nonzero(stepped))
-            if self._needs_reset.any():
-                episodes += self._endings(rollout, steps, infos)
+            episodes += draft.add(stepped, steps, row)
         self._row_seconds = (time.perf_counter() - started) / rows
         return episodes, steps
 
-    def _stagger(
-        self, rollout: Rollout, lost_life: np.ndarray, noise: np.ndarray, steps: int, rows: int
-    ) -> tuple[int, list[Episode]]:
+    def _stagger(self, draft: Draft, noise: np.ndarray, steps: int, rows: int) -> tuple[int, list[Episode]]:
         """Where it pays, let each worker fill the first `rows` at its own pace. Returns how many, and their episodes.
 
         They are exactly what `_fill` would give: the policy is frozen, and a copy's noise goes by its row.
         """
-        batch, is_slow = self.batch, self._row_seconds > _SLOW_ROW_SECONDS
+        roster, batch, is_slow = self._roster, self.batch, self._row_seconds > _SLOW_ROW_SECONDS
         if not (isinstance(batch, WorkerBatch) and batch.can_stagger and is_slow) or self._config.whole_episodes:
             return 0, []
-        copies, row = np.arange(batch.size), np.zeros(batch.size, int)
+        copies, row, done = np.arange(batch.size), np.zeros(batch.size, int), np.ones(batch.size, bool)
         ended: dict[tuple[int, int], Episode] = {}  # by row and copy
-        self.batch = staggered = Staggered(batch)
-        buffers, done = staggered.buffers, np.ones(batch.size, bool)
+        roster.batch = staggered = Staggered(batch)
         try:
             while (going := row < rows).any():
                 if (beginning := done & going).any():
-                    self._begin_rows(rollout, row[beginning], copies[beginning], noise[row % rows, copies])
-                lives = buffers.lives.copy()
-                stepped, infos = self._advance(np.where(going, np.where(self._needs_reset, RESET, STEP), IDLE))
-                done = buffers.command != IDLE
-                at = row[done], copies[done]
-                lost_life[at] = (stepped & (buffers.lives < lives))[done] & self._config.episodic_life
-                rollout.valid[at], rollout.reward[at] = stepped[done], buffers.reward[done]
-                rollout.terminated[at], rollout.truncated[at] = buffers.terminated[done], buffers.truncated[done]
-                ended |= {(row[episode.copy], episode.copy): episode for episode in self._endings(rollout, 0, infos)}
+                    draft.decide(noise[row % rows, copies], row[beginning], copies[beginning])
+                stepped = roster.advance(np.where(going, np.where(roster.needs_reset, RESET, STEP), IDLE))
+                done = staggered.buffers.command != IDLE
+                ended |= {(row[each.copy], each.copy): each for each in draft.add(stepped, 0, row[done], copies[done])}
                 row += done
         finally:
             staggered.close()
-            self.batch = batch
-        totals = (steps + rollout.valid.sum(axis=1).cumsum()).tolist()
+            roster.batch = batch
+        totals = steps_after_rows(draft.rollout, steps, steps + int(draft.rollout.valid.sum())).tolist()
         return rows, [ended[at]._replace(steps=totals[at[0]]) for at in sorted(ended)]
 
-    def _fill_with_holds(
-        self, rollout: Rollout, lost_life: np.ndarray, noise: np.ndarray, steps: int, limit: float
-    ) -> tuple[list[Episode], int]:
+    def _fill_with_holds(self, draft: Draft, noise: np.ndarray, steps: int, limit: float) -> tuple[list[Episode], int]:
         """A row is a decision and the steps for which it is held.
 
         A copy whose hold ends early waits for the others, so that one call of the policy serves them all. Where copies
         cannot wait, each fills its rows at its own pace until one has no more. A hold that is then unfinished becomes
         its copy's first row in the next rollout.
         """
-        config, buffers, episodes = self._config, self.batch.buffers, []
-        rows, after_end = rows_in_use(config, steps), IDLE if config.whole_episodes else RESET
-        columns, copies = jax.tree.leaves((rollout._replace(memory={}), lost_life)), np.arange(self.batch.size)
-        holding, waits = self._holding(), False
+        roster, rows, copies = self._roster, rows_in_use(self._config, steps), np.arange(self.batch.size)
+        columns = jax.tree.leaves((draft.rollout._replace(memory={}), draft.lost_life))
+        holding, waits, episodes = roster.holding, False, []
         row = np.where(holding, 0, -1)  # the latest that each copy has begun
         for column, open_row in zip(columns, self._open_rows, strict=False):
             column[0, holding] = open_row[holding]
@@ -215,107 +160,20 @@ class Collector:
                 commands = np.where(holding, STEP, IDLE)
             else:
                 full = ~holding & (row + 1 == rows)
-                if full.any() and not config.whole_episodes:
+                if full.any() and not self._config.whole_episodes:
                     break
-                self._needs_reset |= full
-                commands = np.where(self._needs_reset, after_end, STEP)
+                roster.needs_reset |= full
+                commands = np.where(roster.needs_reset, self._after_end, STEP)
                 if not commands.any():
                     break
                 beginning = ~holding & (commands != IDLE)
                 row, waits = row + beginning, self.batch.can_idle
-                self._begin_rows(rollout, row[beginning], copies[beginning], noise[row, copies])
+                draft.decide(noise[row, copies], row[beginning], copies[beginning])
 
-            lives = buffers.lives.copy() if config.episodic_life else None
-            stepped, infos = self._advance(_within(limit - steps, commands))
-            at = row[stepped], copies[stepped]
-            if lives is not None:
-                lost_life[at] |= (buffers.lives < lives)[stepped]
-            rollout.valid[at] = True
-            rollout.reward[at] += buffers.reward[stepped]
-            rollout.terminated[at], rollout.truncated[at] = buffers.terminated[stepped], buffers.truncated[stepped]
-            steps, holding = steps + len(at[0]), self._holding()
-            if self._needs_reset.any():
-                episodes += self._endings(rollout, steps, infos)
+            stepped = roster.advance(_within(limit - steps, commands))
+            steps, holding = steps + int(np.count_nonzero(stepped)), roster.holding
+            episodes += draft.add(stepped, steps, row[stepped], copies[stepped])
         self._open_rows = [column[row, copies] for column in columns] if holding.any() else []
-        rollout.valid[row[holding], copies[holding]] = False
-        self._record_observation(rollout, (row + 1, copies))
+        draft.rollout.valid[row[holding], copies[holding]] = False
+        draft.observe(row + 1, copies)
         return episodes, steps
-
-    def _holding(self) -> np.ndarray:
-        return (self._player.left > 0) & ~self._needs_reset
-
-    def _begin_rows(self, rollout: Rollout, rows: np.ndarray, copies: np.ndarray, noise: np.ndarray) -> None:
-        """Decide for these copies, each in its own row."""
-        player, buffers, at = self._player, self.batch.buffers, (rows, copies)
-        self._record_observation(rollout, at, copies)
-        if buffers.mask is not None:
-            rollout.mask[at] = buffers.mask[copies]
-        continuous, choices = player.decide(buffers.mask, noise)
-        rollout.continuous[at], rollout.choices[at] = continuous[copies], choices[copies]
-        buffers.continuous[:], buffers.choices[:] = player.network.head.squash(continuous), choices
-
-    def _advance(self, commands: np.ndarray) -> tuple[np.ndarray, dict[int, dict[str, float]]]:
-        buffers = self.batch.buffers
-        buffers.command[:], buffers.seed[:] = commands, self._seeds
-        infos = self.batch.advance()
-        stepped, started = buffers.command == STEP, buffers.command == RESET
-        over = buffers.terminated | buffers.truncated
-        if self._cuts is not None:
-            over = self._cut_short(stepped, over)
-        self._player.follow(buffers.observation, buffers.mask, stepped, started, over)
-        self._returns += buffers.reward
-        self._first &= ~stepped
-        if started.any():
-            self._returns[started], self._seeds[started] = 0, NO_SEED
-            self._first[started], self._needs_reset[started] = True, False
-        if LOST in buffers.command:
-            self.abandon(np.flatnonzero(buffers.command == LOST))
-        self._needs_reset |= over
-        return stepped, dict(infos)
-
-    def _cut_short(self, stepped: np.ndarray, over: np.ndarray) -> np.ndarray:
-        """Truncate the first episodes that have reached their cut, and return all that are now over."""
-        assert self._cuts is not None
-        self._was_cut = stepped & ~over & (self.batch.episode_steps == self._cuts)
-        self.batch.buffers.truncated |= self._was_cut
-        self._cuts = self._cuts * ~(over | self._was_cut) if self._cuts.any() else None
-        return over | self._was_cut
-
-    def _endings(self, rollout: Rollout, steps: int, infos: dict[int, dict[str, float]]) -> list[Episode]:
-        """The whole episodes that ended in the latest advance. Those that broke in it are struck from the rollout."""
-        buffers = self.batch.buffers
-        for copy in (buffers.command == LOST).nonzero()[0]:
-            ends = np.flatnonzero(rollout.terminated[:, copy] | rollout.truncated[:, copy])
-            rollout.valid[ends.max(initial=-1) + 1 :, copy] = False
-        return [
-            Episode(steps, copy, float(self._returns[copy]), int(self.batch.episode_steps[copy]), infos.get(copy, {}))
-            for copy in ((buffers.terminated | buffers.truncated) & ~self._was_cut).nonzero()[0].tolist()
-        ]
-
-    def _record_observation(self, rollout: Rollout, at: Any, copies: Any = slice(None)) -> None:
-        for name, array in self._player.observation.items():
-            rollout.observation[name][at] = array[copies]
-        rollout.first[at] = self._first[copies]
-        if rollout.outputs is not None:
-            rollout.outputs[at] = self._player.outputs()[copies]
-
-    def _empty_rollout(self) -> Rollout:
-        buffers, length = self.batch.buffers, self._config.rollout_steps
-
-        def rows(array: np.ndarray, count: int = length) -> np.ndarray:
-            spare = np.zeros(count * array.nbytes + _ALIGNMENT, np.uint8)
-            return np.ndarray((count, *array.shape), array.dtype, spare, -spare.ctypes.data % _ALIGNMENT)
-
-        return Rollout(
-            observation={name: rows(array, length + 1) for name, array in self._player.observation.items()},
-            first=rows(self._first, length + 1),
-            memory=self._player.memory,
-            mask=None if buffers.mask is None else ~rows(buffers.mask),
-            continuous=rows(buffers.continuous),
-            choices=rows(buffers.choices),
-            reward=rows(buffers.reward),
-            terminated=rows(buffers.terminated),
-            truncated=rows(buffers.truncated),
-            valid=rows(self._first),
-            outputs=rows(self._player.outputs(), length + 1) if self._player.appraises else None,
-        )

@@ -17,8 +17,8 @@ from surefoot.runs import checkpoints
 from surefoot.runs.events import Events
 from surefoot.runs.folder import RunWriter
 from surefoot.runs.trust import ENVIRONMENT
-from surefoot.training.collect import Episode
 from surefoot.training.evaluator import Evaluation, Record
+from surefoot.training.roster import Episode
 from surefoot.training.state import Metrics, State
 
 _JUDGED_BY = (*ENVIRONMENT, "eval_env", "eval_max_steps")  # an evaluation means nothing once one of these changes

@@ -9,10 +9,10 @@ import numpy as np
 
 from surefoot.config.settings import Config
 from surefoot.training.budget import share_spent
-from surefoot.training.collect import Episode
 from surefoot.training.evaluator import Evaluator, Record
 from surefoot.training.interrupts import Interrupts
 from surefoot.training.journal import Journal
+from surefoot.training.roster import Episode
 from surefoot.training.state import Metrics, State
 from surefoot.training.trainer import Trainer
 from surefoot.training.view import View

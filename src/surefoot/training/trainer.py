@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
-from surefoot.training.collect import Collector, Episode
+from surefoot.training.collect import Collector
 from surefoot.training.learner import Learner
+from surefoot.training.roster import Episode
 from surefoot.training.state import Metrics, State
 
 if TYPE_CHECKING:

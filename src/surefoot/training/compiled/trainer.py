@@ -20,7 +20,7 @@ from surefoot.runs.checkpoints import Checkpoint
 from surefoot.runs.trust import ENVIRONMENT
 from surefoot.seeds import Stream, generator
 from surefoot.training.budget import share_spent
-from surefoot.training.collect import Episode, noise_persistence, rows_in_use
+from surefoot.training.collect import noise_persistence, rows_in_use
 from surefoot.training.compiled.ahead import Ahead
 from surefoot.training.compiled.collect import Terms
 from surefoot.training.compiled.copies import Game
@@ -29,6 +29,7 @@ from surefoot.training.compiled.iteration import Carried, Chance, Outcome, Progr
 from surefoot.training.compiled.programs import compiled
 from surefoot.training.improvement import Dials, Learned, Update, Updated, improve, owned
 from surefoot.training.learner import Learner
+from surefoot.training.roster import Episode
 from surefoot.training.state import Metrics, State
 from surefoot.training.threads import meanwhile
 from surefoot.training.trainer import Iterated
