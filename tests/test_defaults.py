@@ -79,14 +79,13 @@ def test_the_horizon_of_continuous_tasks_grows_unless_gamma_is_given():
 
     assert gammas() == pytest.approx([0.99, 0.99, 0.997 - 0.007 / 4, 0.997])
     assert gammas(gamma=0.9) == pytest.approx([0.9] * 4)
-    assert gammas(aid_steps=None) == pytest.approx([0.99] * 4)
+    assert gammas(early_gamma_steps=250_000) == pytest.approx([0.99, 0.99, 0.99, 0.997])
 
 
 @pytest.mark.parametrize(
     ("given", "remedy", "message"),
     [
         ({"noise_floor": 1.0}, {"log_std": 0}, "noise_floor is above"),
-        ({"early_gamma": 0.9, "aid_steps": None}, {"aid_steps": 10}, "never give way"),
         ({"minutes": 30, "learning_rate_schedule": "linear"}, {"schedule_steps": 10}, "Give schedule_steps"),
         ({"minutes": 30, "clip_schedule": "cosine"}, {"steps": 10}, "Give schedule_steps"),
         ({"minutes": 30, "entropy_schedule": "linear"}, {"iterations": 10}, "Give schedule_steps"),
@@ -148,22 +147,25 @@ def test_many_numbers_are_normalized_as_a_few_are():
 
 
 @pytest.mark.parametrize(
-    ("given", "facts", "schedule", "hidden"),
+    ("given", "facts", "schedule", "width"),
     [
         ({"steps": 1e5}, JOINTED, "constant", 64),
         ({"target": 5}, JOINTED, "constant", 64),
         ({"minutes": 9}, JOINTED, "constant", 64),
-        ({"steps": 1e6}, FACTS, "linear", 64),
+        ({"steps": 3e5}, FACTS, "linear", 64),
+        ({"steps": 1e6}, FACTS, "linear", 128),
+        ({"steps": 1e7}, FACTS, "linear", 64),
+        ({"target": None}, FACTS, "linear", 64),
         ({"steps": 1e6}, CONTINUOUS, "linear", 64),
         ({"steps": 1e6, "target": 5}, JOINTED, "linear", 64),
-        ({"steps": 1e6}, JOINTED, "linear", 128),
-        ({}, JOINTED, "linear", 128),
+        ({"steps": 1e6}, JOINTED, "linear", 96),
+        ({}, JOINTED, "linear", 96),
         ({"steps": 1e6, "algorithm": "a2c"}, JOINTED, "constant", 64),
     ],
 )
-def test_a_large_budget_lowers_the_rate_and_one_spent_on_control_widens_the_network(given, facts, schedule, hidden):
+def test_a_large_budget_lowers_the_rate_and_a_thorough_one_widens_the_network(given, facts, schedule, width):
     config = resolve(given, facts)
-    assert (config.learning_rate_schedule, config.hidden) == (schedule, (hidden, hidden))
+    assert (config.learning_rate_schedule, config.hidden[0]) == (schedule, width)
 
 
 def test_spread_starts_truncates_each_first_episode_at_its_own_point_and_logs_only_whole_ones():

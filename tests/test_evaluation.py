@@ -178,3 +178,11 @@ def test_the_last_policy_is_kept_if_an_earlier_look_was_only_lucky():
     looks = [row["eval_return"] for row in run.metrics if "eval_return" in row]
     assert looks[-1] < max(looks)
     assert run.summary["best_steps"] == 2000
+
+
+def test_failures_in_a_rehearsal_count_against_a_lucky_look():
+    with open_batch(Lottery, 4) as batch, open_batch(lambda: Lottery(risk=0.5), 4) as rehearsal:
+        config, network, policy = untrained(batch.facts, target=0.5)
+        _, look = Evaluator(config, network, batch, rehearsal).evaluate(Record(mean_length=5), policy, 9000)
+    assert (look.returns.mean(), look.confirmed) == (1, False)
+    assert look.judged.mean() < 0

@@ -387,4 +387,5 @@ def test_a_trial_has_the_settings_of_the_whole_budget_from_its_first_rung():
     first = resolve(trial.recipe.settings | {"steps": plan.rungs[0]}, trial.facts)
     assert plan.rungs[0] < 200_000
     assert first.rollout_growth == 16_000
-    assert (first.hidden, first.learning_rate_schedule, first.schedule_steps) == ((128, 128), "linear", 600_000)
+    assert (first.hidden, first.learning_rate_schedule, first.schedule_steps) == ((96, 96, 96), "linear", 600_000)
+    assert (first.activation, first.critic_activation) == ("silu", "relu")

@@ -202,6 +202,19 @@ def test_adaptive_kl_brakes_the_actor_alone():
         assert bench.numbers["critic_learning_rate"] == pytest.approx(0.01)
 
 
+def test_adaptive_kl_falls_with_the_rate():
+    """Or a rate that the brake holds down would rise again as fast as its schedule lowers it."""
+
+    def late_step(**settings):
+        with Bench(Cue, **settings) as bench:
+            bench.state = bench.state._replace(progress=1.0)
+            return bench.learn()["kl"], bench.state.rate_factor
+
+    kl, _ = late_step(learning_rate=0.01)
+    assert late_step(learning_rate=0.01, adaptive_kl=2 * kl)[1] == 1
+    assert late_step(learning_rate=0.1, learning_rate_schedule="linear", schedule_end=0.1, adaptive_kl=2 * kl)[1] == 0.9
+
+
 def test_the_kl_penalty_adapts_its_coefficient_and_holds_the_policy_back():
     settings = {"objective": "kl_penalty", "learning_rate": 0.01, "epochs": 30}
     with Bench(Cue, kl_coefficient=0.1, penalty_kl=1e-6, **settings) as bench:

@@ -1,26 +1,21 @@
 """The rules that fill in what the user left out. They see spaces, limits and the budget, but no name and no clock."""
 
-import itertools
 import math
+from enum import Enum, auto
 from typing import Any
 
-from surefoot.config.convolutions import stack_for
+from surefoot.config.consistency import check
 from surefoot.config.relevance import can_replay, has_schedule
-from surefoot.config.settings import Config
+from surefoot.config.settings import BUDGETS, NATIVE_BACKENDS, Config
 from surefoot.envs.probe import Facts
 from surefoot.errors import ConfigError
 
-BUDGETS = ("steps", "iterations", "minutes")
-NATIVE_BACKENDS = ("envpool", "ale", "jax")  # they only train: evaluation has copies of its own
 STEPS_WITH_TARGET = 5_000_000
 STEPS_WITHOUT_TARGET = 1_000_000
-MAX_ROLLOUT_BYTES = 8 * 2**30
-MAX_WEIGHTS = 250_000_000
 
 _FEW_COPIES = 8  # whoever has no more pays for steps, and not for updates
-_LONG_STEPS = 200_000  # from this budget on, the rate falls
-_THOROUGH_STEPS, _THOROUGH_ACTIONS = 500_000, 3
-_MOST_STEPS_FOR_EIGHT_EPOCHS = 2_000_000
+_LONG_STEPS, _THOROUGH_STEPS, _CHEAP_STEPS = 200_000, 500_000, 2_000_000
+_JOINTS = 3  # continuous numbers, from which on control is hard
 _FEW_ACTIONS = 4  # continuous numbers; noise that persists in more of them topples a body sooner than it finds anything
 _SAMPLES_PER_ROLLOUT = {"ppo": 1024, "a2c": 256, "trpo": 2048}
 _ONE_STEP: dict[str, Any] = {"objective": "policy_gradient", "epochs": 1, "minibatch_size": None}
@@ -30,6 +25,15 @@ _BY_ALGORITHM: dict[str, dict[str, Any]] = {
     "reinforce": {**_ONE_STEP, "critic": False, "num_envs": 16},
     "trpo": {"entropy": 0.0},
 }
+
+
+class _Aim(Enum):
+    """What a run's budget says that it is for."""
+
+    SHORT = auto()
+    RACE = auto()  # to reach a target as soon as it can, with no number of steps in mind
+    LONG = auto()
+    THOROUGH = auto()  # a long one in which the score counts for more than the seconds
 
 
 def resolve(given: dict[str, Any], facts: Facts, fixed_copies: int | None = None) -> Config:
@@ -86,44 +90,61 @@ def _aids(config: Config, given: dict[str, Any], facts: Facts) -> dict[str, Any]
     if config.algorithm != "ppo":
         return {}
     chosen: dict[str, Any] = {"reward_floor": 10.0, "noise_persistence": 0.7, "action_penalty": 0.05}
-    chosen["spread_starts"] = not (config.whole_episodes or _is_race(config, given))
+    chosen["spread_starts"] = not (config.whole_episodes or _aim(config, given, facts) is _Aim.RACE)
     if facts.actions.bounded:
         chosen["noise_persistence"] = 0.5 if len(facts.actions.bounded) <= _FEW_ACTIONS else 0.0
         if not {"log_std_min", "log_std_max"} & {*given}:
             chosen["noise_floor"] = min(0.3, math.exp(min(config.log_std, 0)) / 2)
-        if "gamma" not in given and config.aid_steps and not facts.observations.image_ranges:
+        if "gamma" not in given and not facts.observations.image_ranges:
             chosen |= {"early_gamma": 0.99, "gamma": 0.997}  # a short horizon learns sooner, but risks falls for speed
     return chosen
 
 
-def _is_race(config: Config, given: dict[str, Any]) -> bool:
-    """Whether the run is to reach a target as soon as it can, with no number of steps in mind."""
-    return config.target is not None and "steps" not in given
-
-
-def _is_thorough(config: Config, facts: Facts) -> bool:
-    """Whether a large budget is to be spent on hard control. The score then counts for more than the seconds."""
-    is_hard = len(facts.actions.bounded) >= _THOROUGH_ACTIONS and not facts.observations.image_ranges
-    return config.algorithm == "ppo" and is_hard and config.target is None and (config.steps or 0) >= _THOROUGH_STEPS
+def _aim(config: Config, given: dict[str, Any], facts: Facts) -> _Aim:
+    steps, continuous = config.steps or 0, len(facts.actions.bounded)
+    if config.target is not None and "steps" not in given:
+        return _Aim.RACE
+    if config.algorithm != "ppo" or steps < _LONG_STEPS:
+        return _Aim.SHORT
+    is_worth_it = continuous >= _JOINTS if continuous else "steps" in given and steps <= _CHEAP_STEPS
+    if is_worth_it and steps >= _THOROUGH_STEPS and config.target is None and not facts.observations.image_ranges:
+        return _Aim.THOROUGH
+    return _Aim.LONG
 
 
 def _long_run(config: Config, given: dict[str, Any], facts: Facts) -> dict[str, Any]:
-    if config.algorithm != "ppo" or config.steps is None or config.steps < _LONG_STEPS:
+    if config.algorithm != "ppo" or (config.steps or 0) < _LONG_STEPS:
         return {}
     chosen: dict[str, Any] = {}
-    if "learning_rate_schedule" not in given and (facts.observations.image_ranges or not _is_race(config, given)):
+    is_race = _aim(config, given, facts) is _Aim.RACE
+    if "learning_rate_schedule" not in given and (facts.observations.image_ranges or not is_race):
         chosen |= {"learning_rate_schedule": "linear", "schedule_end": 0.1}
     if config.target is None and config.optimizer == "muon" and not facts.actions.bounded:
         chosen["weight_decay"] = 0.1  # with continuous actions, steps that stay large outgrow a shrinking σ
-    if _is_thorough(config, facts):
-        chosen |= {"adaptive_kl": 0.025, "epochs": 8 if config.steps <= _MOST_STEPS_FOR_EIGHT_EPOCHS else 4}
-        if config.trunk == "mlp":
-            chosen["hidden"] = (128, 128)
-        if "gae_lambda" not in given:
-            chosen["critic_lambda"] = 0.9
-        if "learning_rate" not in given:
-            chosen["critic_learning_rate"] = None
     return chosen
+
+
+def _thorough(config: Config, given: dict[str, Any], facts: Facts) -> dict[str, Any]:
+    """More from each step: a larger network, with a rate that the KL steers."""
+    if _aim(config, given, facts) is not _Aim.THOROUGH:
+        return {}
+    chosen: dict[str, Any] = {"adaptive_kl": 0.04}
+    if config.trunk == "mlp":
+        chosen["hidden"] = (96, 96, 96) if facts.actions.bounded else (128, 128)
+    if "gae_lambda" not in given:
+        chosen["critic_lambda"] = 0.9
+    if "learning_rate" not in given:
+        chosen["critic_learning_rate"] = None
+    if not facts.actions.bounded:
+        return chosen | {"epochs": 8, "gae_lambda": 0.9}
+    chosen["activation"] = "silu"
+    if config.num_envs * config.rollout_steps <= _SAMPLES_PER_ROLLOUT["ppo"]:
+        chosen["minibatch_size"] = 256
+    if config.noise_floor:  # wide noise and a short horizon find a better gait
+        chosen["noise_floor"] = round(1.5 * config.noise_floor, 6)
+    if "gamma" not in given:
+        chosen["early_gamma"] = 0.98
+    return chosen | {"early_gamma_steps": min((config.steps or 0) // 2, _THOROUGH_STEPS)}
 
 
 def _pixels(config: Config, given: dict[str, Any], facts: Facts) -> dict[str, Any]:
@@ -136,10 +157,11 @@ def _pixels(config: Config, given: dict[str, Any], facts: Facts) -> dict[str, An
         chosen["hidden"] = (256,)
     if config.algorithm == "ppo":
         chosen |= {"epochs": 2, "minibatch_size": 256, "noise_persistence": 0.0, "reward_floor": None}
-        chosen |= {"aid_steps": 1_000_000, "weight_decay": 0.2 if config.optimizer == "muon" else 0.0}
+        chosen |= {"aid_steps": 1_000_000, "early_gamma_steps": 500_000}
+        chosen["weight_decay"] = 0.2 if config.optimizer == "muon" else 0.0
         if not facts.actions.bounded:
             chosen |= {"average_weights": 0.9, "learning_rate": 3e-3, "entropy": 0.02}
-        if "gamma" not in given and config.aid_steps:  # seeing takes long to learn, and a short horizon hastens it
+        if "gamma" not in given:  # seeing takes long to learn, and a short horizon hastens it
             chosen["early_gamma"] = 0.98
     return chosen
 
@@ -172,7 +194,8 @@ def _rollout(config: Config, given: dict[str, Any], facts: Facts) -> dict[str, A
         held = 1 if facts.mask_source else config.action_repeat  # a mask can end any hold after one step
         length = math.ceil((facts.time_limit or 1000) / held)
     else:
-        samples = 2048 if _is_thorough(config, facts) else _SAMPLES_PER_ROLLOUT.get(config.algorithm, 2048)
+        is_large = _aim(config, given, facts) is _Aim.THOROUGH and not facts.actions.bounded
+        samples = 2048 if is_large else _SAMPLES_PER_ROLLOUT.get(config.algorithm, 2048)
         length = max((512 if of_images else samples) // config.num_envs, 8)
     length = given.get("rollout_steps", multiple * math.ceil(length / multiple))
     chosen = {"rollout_steps": length, "sequence_length": max(n for n in range(1, 17) if length % n == 0)}
@@ -216,73 +239,6 @@ def _evaluation(config: Config, given: dict[str, Any], facts: Facts) -> dict[str
     return chosen
 
 
-_RULES = (_budget, _without_critic, _rollout, _network, _critic, _aids, _long_run, _pixels, _horizon, _evaluation)
-
-
-def check(config: Config, facts: Facts) -> None:
-    """Refuse settings that contradict one another, or that would not fit in memory."""
-    contradictions = {
-        "A target needs evaluation to confirm it. Leave out target or eval_every=0.": (
-            config.target is not None and config.eval_every == 0
-        ),
-        "A run needs a budget. Set steps, iterations or minutes.": not any(getattr(config, name) for name in BUDGETS),
-        "log_std must lie between log_std_min and log_std_max.": (
-            not config.log_std_min <= config.log_std <= config.log_std_max
-        ),
-        "noise_floor is above the first σ, which is exp(log_std). Lower noise_floor, or raise log_std.": (
-            facts.actions.bounded and config.noise_floor and math.log(config.noise_floor) > config.log_std + 1e-9
-        ),
-        "With no aid_steps, early_gamma would never give way to gamma. Set aid_steps, or leave out early_gamma.": (
-            config.early_gamma is not None and config.aid_steps is None
-        ),
-        f"sequence_length must divide rollout_steps, which is {config.rollout_steps}.": (
-            config.memory != "none" and config.rollout_steps % config.sequence_length
-        ),
-        "standardize=timestep compares parallel episodes. It needs whole_episodes, and num_envs of 2 or more.": (
-            config.standardize == "timestep" and (config.num_envs < 2 or not config.whole_episodes)
-        ),
-        "advantage=episode_return needs whole_episodes.": (
-            config.advantage == "episode_return" and not config.whole_episodes
-        ),
-        "eval_env, EnvPool and ale-py all need copies made for evaluation. Leave out eval_num_envs=0.": (
-            config.eval_num_envs == 0 and (config.eval_env is not None or config.backend in NATIVE_BACKENDS)
-        ),
-        "algorithm=trpo needs shared=false, or the critic would move the actor past the bound.": (
-            config.algorithm == "trpo" and config.shared and config.critic
-        ),
-        "The convolution settings need observations that hold an image. Leave them out.": (
-            not facts.observations.image_ranges and (config.convolutions != "fast" or not config.first_convolution_bias)
-        ),
-        "episodic_life needs an environment whose info has `lives`. Leave it out.": (
-            config.episodic_life and not facts.has_lives
-        ),
-        "trunk=cascade needs hidden widths of 2 or more.": config.trunk == "cascade" and min(config.hidden or [0]) < 2,
-    }
-    for message, applies in contradictions.items():
-        if applies:
-            raise ConfigError(message)
-    _check_size(config, facts)
-
-
-def _check_size(config: Config, facts: Facts) -> None:
-    layout, actions = facts.observations, facts.actions
-    one_hot = int(layout.sizes.sum())
-    observation = sum(math.prod(shape) * dtype.itemsize for shape, dtype in layout.arrays.values()) + 4 * one_hot
-    outputs = len(actions.bounded) + sum(actions.sizes)
-    row = config.history * observation + 4 * (outputs + max(config.hidden, default=0) + config.epochs)
-    needed = row * ((config.rollout_steps + 1) * config.num_envs + config.eval_num_envs)
-    if needed > MAX_ROLLOUT_BYTES:
-        raise ConfigError(
-            f"A rollout of {config.num_envs:,} copies × {config.rollout_steps:,} steps would take"
-            f" {needed / 2**30:,.0f} GiB, over the limit of {MAX_ROLLOUT_BYTES // 2**30} GiB. Lower num_envs,"
-            " rollout_steps or history, or make the observation smaller."
-        )
-    inputs = config.history * (math.prod(layout.arrays["numbers"][0]) if "numbers" in layout.arrays else 0) + one_hot
-    for shape in (layout.arrays[name][0] for name in layout.image_ranges):
-        inputs += math.prod(stack_for(config.convolutions, shape).output_shape(shape))
-    widths = (inputs, *config.hidden, *config.actor_head, *config.critic_head, outputs)
-    if (weights := sum(a * b for a, b in itertools.pairwise(widths))) > MAX_WEIGHTS:
-        raise ConfigError(
-            f"The network would have {weights:,} weights, over the limit of {MAX_WEIGHTS:,}. Lower hidden, or make the"
-            " spaces smaller."
-        )
+_RULES = (
+    _budget, _without_critic, _rollout, _network, _critic, _aids, _long_run, _thorough, _pixels, _horizon, _evaluation,
+)  # fmt: skip

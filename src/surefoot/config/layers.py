@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
-from surefoot.config.defaults import BUDGETS, apply_rules, derived_names
+from surefoot.config.defaults import apply_rules, derived_names
 from surefoot.config.files import placeholders, plain, read_config
 from surefoot.config.presets import preset_settings
 from surefoot.config.relevance import has_schedule, ignored_settings
-from surefoot.config.settings import Config, group_of
+from surefoot.config.settings import BUDGETS, Config, group_of
 from surefoot.envs import envpool
 from surefoot.envs.probe import Facts
 from surefoot.errors import ConfigError
@@ -114,14 +114,14 @@ def _always(layer: Layer, name: str) -> bool:
 
 _AIDS = "noise_persistence noise_floor action_penalty early_gamma"
 _BY_BUDGET = "learning_rate_schedule adaptive_kl epochs hidden rollout_steps gae_lambda learning_rate weight_decay"
-_BY_BUDGET += " spread_starts"
+_BY_BUDGET += " spread_starts activation minibatch_size noise_floor gamma early_gamma_steps"
 # A dropped setting counts as changed in the rows below it. Where a rule asks whether a setting was given, that one is
 # dropped too, or the rule would take its own earlier choice for the user's.
 _LINKS = (
     _Link("algorithm", "objective advantage critic whole_episodes epochs minibatch_size", _always),
     _Link("algorithm=trpo", "shared update", _always),
     _Link("algorithm", f"{_AIDS} reward_floor gamma entropy num_envs shared"),
-    _Link("algorithm", "aid_steps average_weights learning_rate rollout_steps spread_starts"),
+    _Link("algorithm", "aid_steps early_gamma_steps average_weights learning_rate rollout_steps spread_starts"),
     _Link("algorithm optimizer", "weight_decay"),
     _Link("critic=false", "advantage", Layer.is_default),
     _Link("critic=false", "critic_warmup", _always),
@@ -139,13 +139,13 @@ _LINKS = (
     _Link("env eval_env eval_every steps iterations minutes", "target steps", Layer.is_derived_goal, on_resuming=False),
     _Link("algorithm steps iterations minutes target", _BY_BUDGET, Layer.is_derived_in_own_recipe, on_resuming=False),
     _Link("num_envs rollout_steps", "rollout_growth sequence_length"),
+    _Link("num_envs rollout_steps", "minibatch_size", Layer.is_derived_in_own_recipe, on_resuming=False),
     _Link("learning_rate_schedule", "schedule_end", on_resuming=False),
     _Link("steps iterations num_envs rollout_steps action_repeat", "schedule_steps", on_resuming=False),
     _Link("trunk", "hidden"),
     _Link("shared", "learning_rate"),
     _Link("shared critic_epochs critic_max_grad_norm", "update"),
     _Link("update whole_episodes", "critic_replay"),
-    _Link("aid_steps", "gamma"),
     _Link("gamma", "early_gamma"),
     _Link("gae_lambda", "critic_lambda"),
     _Link("learning_rate", "critic_learning_rate"),

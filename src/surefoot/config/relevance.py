@@ -46,7 +46,7 @@ def ignored_settings(config: Config, continuous: bool) -> dict[str, str]:
     unread = f"the objective of {algorithm} does not read it" if config.algorithm != "ppo" else "the objective omits it"
     one_step = config.epochs == 1 and config.minibatch_size is None
     continuous_aids = continuous and (config.action_penalty or config.noise_floor)
-    has_aids = config.reward_floor or config.noise_persistence or config.early_gamma is not None or continuous_aids
+    has_aids = config.reward_floor or config.noise_persistence or continuous_aids
     for_critic = "critic_learning_rate critic_epochs critic_max_grad_norm critic_replay critic_lambda"
     for_critic += " critic_warmup"
     of_critic = "value_loss value_clip value_weight normalize_values shared critic_head critic_activation update"
@@ -65,6 +65,7 @@ def ignored_settings(config: Config, continuous: bool) -> dict[str, str]:
         (config.update == "joint" and not trpo, "critic_epochs critic_max_grad_norm", "it needs update=separate"),
         (not can_replay(config), "critic_replay", "it needs a separate critic with no memory, and update=separate"),
         (not has_aids, "aid_steps", "there is no aid to fade"),
+        (config.early_gamma is None, "early_gamma_steps", "it needs early_gamma"),
         (config.whole_episodes, "rollout_growth spread_starts", "whole_episodes sets where a rollout begins and ends"),
         (config.spread_starts and config.backend in ("ale", "jax"), "spread_starts", "this backend cuts no episode"),
         (config.value_loss != "clipped", "value_clip", "only value_loss=clipped reads it"),

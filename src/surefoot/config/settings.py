@@ -12,6 +12,9 @@ from surefoot.config.other_names import OTHER_NAMES
 from surefoot.envs.jax_sources import Ready, is_jax_env
 from surefoot.errors import ConfigError, did_you_mean
 
+BUDGETS = ("steps", "iterations", "minutes")
+NATIVE_BACKENDS = ("envpool", "ale", "jax")  # they only train: evaluation has copies of its own
+
 
 def _number(value: Any) -> Any:
     """Let text such as `1e6` be a whole number, and keep `true` from being 1."""
@@ -119,9 +122,8 @@ class Config(BaseModel):
     whole_episodes: bool = _setting("advantages", False, "A rollout is one episode a copy, cut at rollout_steps.")
     advantage: Any = _setting("advantages", "gae", "gae, reward_to_go, episode_return, or your own function.")
     gamma: Fraction = _setting("advantages", 0.99, "Discount per step.")
-    early_gamma: Fraction | None = _setting(
-        "advantages", None, "The discount at first. It gives way to gamma from half of aid_steps on."
-    )
+    early_gamma: Fraction | None = _setting("advantages", None, "The discount at first.")
+    early_gamma_steps: Size = _setting("advantages", 125_000, "After this many steps, early_gamma gives way to gamma.")
     gae_lambda: Fraction = _setting("advantages", 0.8, "GAE's λ: 0 trusts the critic, 1 trusts the rewards.")
     standardize: Literal["batch", "minibatch", "timestep", "none"] = _setting(
         "advantages", "batch", "Over what advantages get mean 0 and deviation 1."
@@ -178,7 +180,9 @@ class Config(BaseModel):
     critic_max_grad_norm: Positive | None = _setting("optimizer", None, "The critic's own max_grad_norm.")
     target_kl: Positive | None = _setting("optimizer", None, "The actor's epochs stop once the KL passes this.")
     adaptive_kl: Positive | None = _setting(
-        "optimizer", None, "The actor's rate falls after an iteration above this KL, and recovers below it."
+        "optimizer",
+        None,
+        "The actor's rate falls above this KL, and recovers below. It follows the rate's schedule.",
     )
     average_weights: Fraction = _setting(
         "optimizer", 0.6, "The agent is a moving average of the actor, which keeps this share each iteration.", lt=1

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import gymnasium as gym
 
-from surefoot.config.defaults import BUDGETS, resolve
+from surefoot.config.defaults import resolve
 from surefoot.config.files import plain
-from surefoot.config.settings import Config
+from surefoot.config.settings import BUDGETS, Config
 from surefoot.envs.probe import Facts
 from surefoot.envs.source import registered
 from surefoot.errors import ConfigError, RunError, SurefootError

@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from surefoot.config.defaults import NATIVE_BACKENDS
-from surefoot.config.settings import Config
+from surefoot.config.settings import NATIVE_BACKENDS, Config
 from surefoot.errors import command_line
 from surefoot.runs.findings import Finding
 from surefoot.runs.vitals import Vitals

@@ -6,10 +6,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from surefoot.config.defaults import BUDGETS
 from surefoot.config.layers import ConfigLike, gather
 from surefoot.config.presets import preset_settings
-from surefoot.config.settings import Config
+from surefoot.config.settings import BUDGETS, Config
 from surefoot.envs.source import Source
 from surefoot.errors import ConfigError
 from surefoot.studies.trials import Recipe

@@ -45,11 +45,15 @@ class TuningPlan:
         """The same for the search: evaluated as in the re-run, and with what the rules choose for all the rungs."""
         variant, start = self.variant(values), self.start.variants[0]
         settings = {name: start.recipe.settings[name] for name in _EVALUATION} | {"target": None}
-        at_first = self.variant(values | {"steps": self.rungs[0]}).config
-        for name, value in effective_settings(variant.config, bool(variant.facts.actions.bounded)).items():
-            differs = group_of(name) in _LEARNING and value != getattr(at_first, name)
-            if differs or name in ("schedule_steps", "rollout_growth"):  # a given rollout_steps would not grow
-                settings[name] = value
+        effective = effective_settings(variant.config, bool(variant.facts.actions.bounded))
+        whole, pinned = {name: effective[name] for name in effective if group_of(name) in _LEARNING}, dict[str, Any]()
+        while True:  # to pin one setting can change what the rules choose for another
+            at_first = self.variant(values | pinned | {"steps": self.rungs[0]}).config
+            differing = {name: value for name, value in whole.items() if value != getattr(at_first, name)}
+            if differing.keys() <= pinned.keys():
+                break
+            pinned |= differing
+        settings |= pinned
         if variant.config.critic and variant.config.critic_warmup:
             settings["critic_warmup"] = variant.config.critic_warmup
         return with_settings(variant, settings)

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from surefoot import references
-from surefoot.config.defaults import BUDGETS, resolve
+from surefoot.config.defaults import resolve
 from surefoot.config.layers import ConfigLike, Request, gather
 from surefoot.config.relevance import ignored_settings, refuse_ignored
-from surefoot.config.settings import Config, group_of
+from surefoot.config.settings import BUDGETS, Config, group_of
 from surefoot.envs.probe import Facts
 from surefoot.envs.source import Source
 from surefoot.errors import ConfigError, UntrustedError

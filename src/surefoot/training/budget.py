@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from surefoot.config.defaults import BUDGETS
-from surefoot.config.settings import Config
+from surefoot.config.settings import BUDGETS, Config
 
 
 def budget_in_words(settings: Mapping[str, Any]) -> str:

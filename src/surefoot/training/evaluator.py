@@ -85,6 +85,7 @@ class Evaluation(NamedTuple):
 
     returns: np.ndarray
     confirmed: bool
+    judged: np.ndarray  # what ranks the policy: the same, or with those of a rehearsal that it failed
 
 
 class Evaluator:
@@ -120,12 +121,14 @@ class Evaluator:
         played = self._play(self._batch, policy, draw_seeds(rng, count))
         returns, confirmed, cost = played.returns[: config.eval_episodes], False, self._cost
         self._first_look = (policy, played.returns, cost) if may_score else None
+        judged = returns
         if config.target is not None and returns.mean() >= config.target:
+            judged, confirmed = self._confirm(self._rehearsal or self._batch, policy, rng, played, record, steps)
             if self._rehearsal is None:
-                returns, confirmed = self._confirm(self._batch, policy, rng, played, record, steps)
-            elif self._confirm(self._rehearsal, policy, rng, played, record, steps)[1]:
-                # The rehearsal has played enough episodes to have met the rare failures, so none need be imagined.
+                returns = judged
+            elif confirmed:  # the rehearsal has met the rare failures, so none need be imagined
                 returns, confirmed = self._confirm(self._batch, policy, rng, played, Record(), steps)
+                judged = returns
         return replace(
             record,
             evaluations=record.evaluations + 1,
@@ -134,7 +137,7 @@ class Evaluator:
             last_cost=cost,
             confirming_cost=self._cost - cost,
             confirmed=config.target if confirmed else None,
-        ), Evaluation(returns, confirmed)
+        ), Evaluation(returns, confirmed, judged)
 
     def _confirm(
         self, batch: Stage, policy: Policy, rng: np.random.Generator, played: Played, record: Record, steps: int
@@ -168,8 +171,8 @@ class Evaluator:
         assert record.last_cost is not None
         each = max(record.mean_length, record.last_cost / self._config.eval_episodes)
         count = min(int(_REMATCH_SHARE * steps / each), _MOST_IN_REMATCH)
-        doubt = 3 * look.returns.std() * np.sqrt(2 / len(look.returns))
-        if count < self._config.eval_episodes or look.returns.mean() + doubt < best_mean:
+        doubt = 3 * look.judged.std() * np.sqrt(2 / len(look.judged))
+        if count < self._config.eval_episodes or look.judged.mean() + doubt < best_mean:
             return None
         seeds = draw_seeds(generator(self._config.seed, Stream.REMATCH, record.evaluations), count)
         ours, theirs = (self._play(self._batch, each, seeds).returns for each in (policy, best))

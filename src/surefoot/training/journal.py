@@ -96,8 +96,8 @@ class Journal:
 
     def offer(self, state: State, evaluation: Evaluation) -> None:
         """Keep this policy as the best if it has confirmed the target, or has the highest evaluation mean yet."""
-        if evaluation.confirmed or evaluation.returns.mean() >= self.best_mean:
-            self.keep(state, evaluation.returns)
+        if evaluation.confirmed or evaluation.judged.mean() >= self.best_mean:
+            self.keep(state, evaluation.judged)
 
     def keep(self, state: State, returns: np.ndarray) -> None:
         """Make this policy the best, for these returns."""

@@ -134,14 +134,14 @@ class Learner:
         weights, _, observations, values, rewards = learned
         _require_finite(weights, {"observations": observations, "rewards": rewards, "values": values}, state)
         metrics = self._complete({name: value.item() for name, value in metrics.items()}, weights, numbers)
-        kl = metrics["kl"]
+        kl, share = metrics["kl"], schedule(config.learning_rate_schedule, state.progress, config.schedule_end)
         return state._replace(
             policy=Policy(self._average(state, weights), observations, values),
             weights=weights,
             optimizers=states,
             rewards=rewards,
             kl_coefficient=objectives.adapt_kl_coefficient(state.kl_coefficient, kl, config.penalty_kl),
-            rate_factor=adapt_rate(state.rate_factor, kl, config.adaptive_kl) if config.adaptive_kl else 1.0,
+            rate_factor=adapt_rate(state.rate_factor, kl, share * config.adaptive_kl) if config.adaptive_kl else 1.0,
         ), metrics
 
     def _numbers(self, state: State) -> Numbers:
@@ -160,7 +160,8 @@ class Learner:
             "target_kl": config.target_kl or math.inf,
         }
         if config.early_gamma is not None:
-            numbers["gamma"] += (config.early_gamma - config.gamma) * aid_strength(2 * state.steps, config.aid_steps)
+            early = aid_strength(state.steps, config.early_gamma_steps)
+            numbers["gamma"] += (config.early_gamma - config.gamma) * early
         if config.noise_floor and state.steps >= config.critic_warmup:
             floor = least_log_std(config.noise_floor, state.steps, config.aid_steps)
             numbers["log_std_min"] = max(config.log_std_min, floor)

@@ -3,10 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from surefoot.config.defaults import BUDGETS
 from surefoot.config.files import plain, read_config, to_yaml
 from surefoot.config.layers import Layer, Request, outdated, overlay
-from surefoot.config.settings import Config, group_of
+from surefoot.config.settings import BUDGETS, Config, group_of
 from surefoot.errors import ConfigError
 from surefoot.runs.checkpoints import Checkpoint, has_latest, read_latest
 from surefoot.runs.folder import CONFIG, SUMMARY, has_begun

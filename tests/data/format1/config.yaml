@@ -33,6 +33,7 @@ whole_episodes: false
 advantage: gae
 gamma: 0.997
 early_gamma: 0.99
+early_gamma_steps: 125000
 gae_lambda: 0.8
 standardize: batch
 reward_floor: 10.0

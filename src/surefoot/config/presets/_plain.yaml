@@ -9,6 +9,7 @@ whole_episodes: false
 advantage: gae
 gamma: 0.99
 early_gamma: null
+early_gamma_steps: 125_000
 gae_lambda: 0.95
 standardize: batch
 reward_floor: null
