@@ -147,25 +147,25 @@ def test_many_numbers_are_normalized_as_a_few_are():
 
 
 @pytest.mark.parametrize(
-    ("given", "facts", "schedule", "width"),
+    ("given", "facts", "schedule", "thorough"),
     [
-        ({"steps": 1e5}, JOINTED, "constant", 64),
-        ({"target": 5}, JOINTED, "constant", 64),
-        ({"minutes": 9}, JOINTED, "constant", 64),
-        ({"steps": 3e5}, FACTS, "linear", 64),
-        ({"steps": 1e6}, FACTS, "linear", 128),
-        ({"steps": 1e7}, FACTS, "linear", 64),
-        ({"target": None}, FACTS, "linear", 64),
-        ({"steps": 1e6}, CONTINUOUS, "linear", 64),
-        ({"steps": 1e6, "target": 5}, JOINTED, "linear", 64),
-        ({"steps": 1e6}, JOINTED, "linear", 96),
-        ({}, JOINTED, "linear", 96),
-        ({"steps": 1e6, "algorithm": "a2c"}, JOINTED, "constant", 64),
+        ({"steps": 1e5}, JOINTED, "constant", False),
+        ({"target": 5}, JOINTED, "constant", False),
+        ({"minutes": 9}, JOINTED, "constant", False),
+        ({"steps": 3e5}, FACTS, "linear", False),
+        ({"steps": 1e6}, FACTS, "linear", True),
+        ({"steps": 1e7}, FACTS, "linear", False),
+        ({"target": None}, FACTS, "linear", False),
+        ({"steps": 1e6}, CONTINUOUS, "linear", False),
+        ({"steps": 1e6, "target": 5}, JOINTED, "linear", False),
+        ({"steps": 1e6}, JOINTED, "linear", True),
+        ({}, JOINTED, "linear", True),
+        ({"steps": 1e6, "algorithm": "a2c"}, JOINTED, "constant", False),
     ],
 )
-def test_a_large_budget_lowers_the_rate_and_a_thorough_one_widens_the_network(given, facts, schedule, width):
+def test_a_large_budget_lowers_the_rate_and_a_thorough_one_steers_it_by_the_kl(given, facts, schedule, thorough):
     config = resolve(given, facts)
-    assert (config.learning_rate_schedule, config.hidden[0]) == (schedule, width)
+    assert (config.learning_rate_schedule, config.adaptive_kl is not None) == (schedule, thorough)
 
 
 def test_spread_starts_truncates_each_first_episode_at_its_own_point_and_logs_only_whole_ones():

@@ -125,19 +125,18 @@ def _long_run(config: Config, given: dict[str, Any], facts: Facts) -> dict[str, 
 
 
 def _thorough(config: Config, given: dict[str, Any], facts: Facts) -> dict[str, Any]:
-    """More from each step: a larger network, with a rate that the KL steers."""
+    """More from each step, for more time: a smooth actor, more updates, and a rate that the KL steers."""
     if _aim(config, given, facts) is not _Aim.THOROUGH:
         return {}
-    chosen: dict[str, Any] = {"adaptive_kl": 0.04}
-    if config.trunk == "mlp":
-        chosen["hidden"] = (96, 96, 96) if facts.actions.bounded else (128, 128)
+    chosen: dict[str, Any] = {"adaptive_kl": 0.04, "activation": "silu", "average_weights": 0.95}
     if "gae_lambda" not in given:
         chosen["critic_lambda"] = 0.9
     if "learning_rate" not in given:
         chosen["critic_learning_rate"] = None
     if not facts.actions.bounded:
-        return chosen | {"epochs": 8, "gae_lambda": 0.9}
-    chosen["activation"] = "silu"
+        return chosen | {"epochs": 8, "gae_lambda": 0.6}
+    if config.trunk == "mlp":
+        chosen["hidden"] = (96, 96, 96)
     if config.num_envs * config.rollout_steps <= _SAMPLES_PER_ROLLOUT["ppo"]:
         chosen["minibatch_size"] = 256
     if config.noise_floor:  # wide noise and a short horizon find a better gait

@@ -114,7 +114,7 @@ def _always(layer: Layer, name: str) -> bool:
 
 _AIDS = "noise_persistence noise_floor action_penalty early_gamma"
 _BY_BUDGET = "learning_rate_schedule adaptive_kl epochs hidden rollout_steps gae_lambda learning_rate weight_decay"
-_BY_BUDGET += " spread_starts activation minibatch_size noise_floor gamma early_gamma_steps"
+_BY_BUDGET += " spread_starts activation minibatch_size noise_floor gamma early_gamma_steps average_weights"
 # A dropped setting counts as changed in the rows below it. Where a rule asks whether a setting was given, that one is
 # dropped too, or the rule would take its own earlier choice for the user's.
 _LINKS = (
