@@ -1,6 +1,6 @@
 """What the defaults reach within a budget of steps. Prints the table of docs/defaults.md.
 
-    python benchmarks/defaults.py [ID ...] [--seeds 101 102 103]
+    python benchmarks/defaults.py [ID ...] [--seeds 1 2 3]
 
 It needs the `fast` and `mujoco` extras.
 """
@@ -22,18 +22,19 @@ TASKS = {  # the budget, and the score to aim for
     "Walker2d-v5": (1_000_000, 5000),
     "HalfCheetah-v5": (1_000_000, 7500),
 }
+SEEDS = {"LunarLander-v3": (301, 302, 303)}  # the usual ones had a part in choosing its rules
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("tasks", nargs="*", metavar="ID", default=TASKS)
-    parser.add_argument("--seeds", nargs="+", type=int, default=(101, 102, 103))
+    parser.add_argument("--seeds", nargs="+", type=int)
     arguments, bench = parser.parse_args(), Bench()
     row("task", "steps", "aim", "median", "each seed", "seconds")
     row(*["---"] * 6)
     try:
         for env in arguments.tasks:
             (steps, aim), scores, seconds = TASKS[env], [], []
-            for seed in arguments.seeds:
+            for seed in arguments.seeds or SEEDS.get(env, (201, 202, 203)):
                 trained = bench.train(env, steps=steps, seed=seed)
                 scores.append(fresh_score(trained.run.agent, env))
                 seconds.append(trained.seconds)
