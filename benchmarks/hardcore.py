@@ -1,6 +1,6 @@
 """The walker-hardcore preset: its score, and the curve and clip of docs/.
 
-python benchmarks/hardcore.py [--seeds 101 102 103]    train each seed for the preset's 30 minutes
+python benchmarks/hardcore.py [--seeds 201 202 203]    train each seed for the preset's 30 minutes
 python benchmarks/hardcore.py --draw RUN               draw docs/hardcore.png and docs/hardcore.gif from a run
 """
 
@@ -44,7 +44,7 @@ def draw_clip(run):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--seeds", nargs="+", type=int, default=(101, 102, 103))
+    parser.add_argument("--seeds", nargs="+", type=int, default=(201, 202, 203))
     parser.add_argument("--draw", type=Path, metavar="RUN")
     arguments = parser.parse_args()
     if arguments.draw:

@@ -41,6 +41,7 @@ from surefoot.training.compiled.programs import compiled
 from surefoot.training.compiled.trainer import CompiledTrainer, _is_brief
 from surefoot.training.improvement import Learned
 from surefoot.training.learner import Learner
+from surefoot.training.threads import _threads
 
 SMALL = {"num_envs": 8, "rollout_steps": 16, "minibatch_size": 64, "hidden": (8,), "optimizer": "adam"}
 SMALL |= {"learning_rate": 0.02, "gamma": 0.5}
@@ -65,6 +66,8 @@ def trained(tmp_path_factory):
         if event.endswith("backend_compile_duration"):
             COMPILED.append(fun_name)
 
+    _threads().shutdown()  # the updates of an earlier run that failed may still be compiling
+    _threads.cache_clear()
     jax.monitoring.register_event_duration_secs_listener(note)
     run = train("jax_envs:Cue", steps=2000, out=tmp_path_factory.mktemp("cue"))
     jax.monitoring.unregister_event_duration_listener(note)
