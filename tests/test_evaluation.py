@@ -180,9 +180,8 @@ def test_the_last_policy_is_kept_if_an_earlier_look_was_only_lucky():
     assert run.summary["best_steps"] == 2000
 
 
-def test_failures_in_a_rehearsal_count_against_a_lucky_look():
+def test_failures_in_a_rehearsal_lower_a_lucky_looks_merit_as_far_as_the_target():
     with open_batch(Lottery, 4) as batch, open_batch(lambda: Lottery(risk=0.5), 4) as rehearsal:
         config, network, policy = untrained(batch.facts, target=0.5)
         _, look = Evaluator(config, network, batch, rehearsal).evaluate(Record(mean_length=5), policy, 9000)
-    assert (look.returns.mean(), look.confirmed) == (1, False)
-    assert look.judged.mean() < 0
+    assert (look.returns.mean(), look.confirmed, look.merit) == (1, False, 0.5)

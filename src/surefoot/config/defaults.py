@@ -106,7 +106,7 @@ def _aim(config: Config, given: dict[str, Any], facts: Facts) -> _Aim:
         return _Aim.RACE
     if config.algorithm != "ppo" or steps < _LONG_STEPS:
         return _Aim.SHORT
-    is_worth_it = continuous >= _JOINTS if continuous else "steps" in given and steps <= _CHEAP_STEPS
+    is_worth_it = continuous >= _JOINTS if continuous else steps <= _CHEAP_STEPS
     if is_worth_it and steps >= _THOROUGH_STEPS and config.target is None and not facts.observations.image_ranges:
         return _Aim.THOROUGH
     return _Aim.LONG
@@ -128,16 +128,19 @@ def _thorough(config: Config, given: dict[str, Any], facts: Facts) -> dict[str, 
     """More from each step, for more time: a smooth actor, more updates, and a rate that the KL steers."""
     if _aim(config, given, facts) is not _Aim.THOROUGH:
         return {}
-    chosen: dict[str, Any] = {"adaptive_kl": 0.04, "activation": "silu", "average_weights": 0.95}
+    chosen: dict[str, Any] = {"activation": "silu"}
+    samples = config.num_envs * config.rollout_steps  # many copies make few, large iterations
+    if config.objective != "kl_penalty":  # which steers the KL itself
+        chosen["adaptive_kl"] = 0.04
     if "gae_lambda" not in given:
         chosen["critic_lambda"] = 0.9
     if "learning_rate" not in given:
         chosen["critic_learning_rate"] = None
     if not facts.actions.bounded:
-        return chosen | {"epochs": 8, "gae_lambda": 0.6}
+        return chosen | {"epochs": 8, "gae_lambda": 0.6} | ({"average_weights": 0.95} if samples <= 2048 else {})
     if config.trunk == "mlp":
         chosen["hidden"] = (96, 96, 96)
-    if config.num_envs * config.rollout_steps <= _SAMPLES_PER_ROLLOUT["ppo"]:
+    if samples <= 1024:
         chosen["minibatch_size"] = 256
     if config.noise_floor:  # wide noise and a short horizon find a better gait
         chosen["noise_floor"] = round(1.5 * config.noise_floor, 6)

@@ -115,6 +115,7 @@ def _always(layer: Layer, name: str) -> bool:
 _AIDS = "noise_persistence noise_floor action_penalty early_gamma"
 _BY_BUDGET = "learning_rate_schedule adaptive_kl epochs hidden rollout_steps gae_lambda learning_rate weight_decay"
 _BY_BUDGET += " spread_starts activation minibatch_size noise_floor gamma early_gamma_steps average_weights"
+_BY_SAMPLES = "minibatch_size average_weights"
 # A dropped setting counts as changed in the rows below it. Where a rule asks whether a setting was given, that one is
 # dropped too, or the rule would take its own earlier choice for the user's.
 _LINKS = (
@@ -130,6 +131,7 @@ _LINKS = (
     _Link("critic", "learning_rate gae_lambda activation"),
     _Link("start_from", f"{_AIDS} critic_warmup learning_rate rollout_growth gamma log_std", on_resuming=False),
     _Link("start_from", "action_repeat", on_resuming=False),
+    _Link("start_from", "early_gamma_steps", lambda layer, _: layer.is_derived("early_gamma"), on_resuming=False),
     _Link("env env_kwargs wrappers num_envs eval_num_envs step_timeout restarts ray", "backend", Layer.is_auto),
     _Link("backend eval_env", "num_envs eval_num_envs"),
     _Link("num_envs", "eval_num_envs", Layer.is_default),
@@ -139,7 +141,8 @@ _LINKS = (
     _Link("env eval_env eval_every steps iterations minutes", "target steps", Layer.is_derived_goal, on_resuming=False),
     _Link("algorithm steps iterations minutes target", _BY_BUDGET, Layer.is_derived_in_own_recipe, on_resuming=False),
     _Link("num_envs rollout_steps", "rollout_growth sequence_length"),
-    _Link("num_envs rollout_steps", "minibatch_size", Layer.is_derived_in_own_recipe, on_resuming=False),
+    _Link("num_envs rollout_steps", _BY_SAMPLES, Layer.is_derived_in_own_recipe, on_resuming=False),
+    _Link("objective", "adaptive_kl", Layer.is_derived_in_own_recipe, on_resuming=False),
     _Link("learning_rate_schedule", "schedule_end", on_resuming=False),
     _Link("steps iterations num_envs rollout_steps action_repeat", "schedule_steps", on_resuming=False),
     _Link("trunk", "hidden"),

@@ -85,7 +85,7 @@ class Evaluation(NamedTuple):
 
     returns: np.ndarray
     confirmed: bool
-    judged: np.ndarray  # what ranks the policy: the same, or with those of a rehearsal that it failed
+    merit: float  # what ranks the policy: the mean, unless it failed a rehearsal
 
 
 class Evaluator:
@@ -121,14 +121,15 @@ class Evaluator:
         played = self._play(self._batch, policy, draw_seeds(rng, count))
         returns, confirmed, cost = played.returns[: config.eval_episodes], False, self._cost
         self._first_look = (policy, played.returns, cost) if may_score else None
-        judged = returns
+        merit = None
         if config.target is not None and returns.mean() >= config.target:
-            judged, confirmed = self._confirm(self._rehearsal or self._batch, policy, rng, played, record, steps)
+            more, confirmed = self._confirm(self._rehearsal or self._batch, policy, rng, played, record, steps)
             if self._rehearsal is None:
-                returns = judged
+                returns = more
             elif confirmed:  # the rehearsal has met the rare failures, so none need be imagined
                 returns, confirmed = self._confirm(self._batch, policy, rng, played, Record(), steps)
-                judged = returns
+            else:  # it stopped at bad news, so it must not lose to a lucky look that fell short and was never tested
+                merit = max(float(more.mean()), config.target)
         return replace(
             record,
             evaluations=record.evaluations + 1,
@@ -137,7 +138,7 @@ class Evaluator:
             last_cost=cost,
             confirming_cost=self._cost - cost,
             confirmed=config.target if confirmed else None,
-        ), Evaluation(returns, confirmed, judged)
+        ), Evaluation(returns, confirmed, float(returns.mean()) if merit is None else merit)
 
     def _confirm(
         self, batch: Stage, policy: Policy, rng: np.random.Generator, played: Played, record: Record, steps: int
@@ -162,7 +163,7 @@ class Evaluator:
             )
 
     def rematch(
-        self, record: Record, policy: Policy, look: Evaluation, best: Policy, best_mean: float, steps: int
+        self, record: Record, policy: Policy, look: Evaluation, best: Policy, best_merit: float, steps: int
     ) -> np.ndarray | None:
         """The returns of the run's last `policy` if, on new seeds that both play, it does as well as `best`.
 
@@ -171,8 +172,8 @@ class Evaluator:
         assert record.last_cost is not None
         each = max(record.mean_length, record.last_cost / self._config.eval_episodes)
         count = min(int(_REMATCH_SHARE * steps / each), _MOST_IN_REMATCH)
-        doubt = 3 * look.judged.std() * np.sqrt(2 / len(look.judged))
-        if count < self._config.eval_episodes or look.judged.mean() + doubt < best_mean:
+        doubt = 3 * look.returns.std() * np.sqrt(2 / len(look.returns))
+        if count < self._config.eval_episodes or look.merit + doubt < best_merit:
             return None
         seeds = draw_seeds(generator(self._config.seed, Stream.REMATCH, record.evaluations), count)
         ours, theirs = (self._play(self._batch, each, seeds).returns for each in (policy, best))

@@ -50,9 +50,9 @@ class Journal:
         return self._best or self.state.policy
 
     @property
-    def best_mean(self) -> float:
-        """The mean return that made `best` the best."""
-        return float(self._best_notes.get("eval_return", -math.inf))
+    def best_merit(self) -> float:
+        """What made `best` the best."""
+        return float(self._best_notes.get("merit", -math.inf))
 
     @property
     def saved_steps(self) -> int | None:
@@ -72,7 +72,7 @@ class Journal:
         if self._config.eval_every != 0 and (self.writer.path / checkpoints.BEST).exists():
             best = checkpoints.read(self.writer.path / checkpoints.BEST)
             self._best, self._best_notes = best.policy(), best.notes
-            if self._judged_otherwise(best) or "eval_return" not in best.notes:
+            if self._judged_otherwise(best) or "merit" not in best.notes:
                 self._best_notes = {"steps": best.notes["steps"]}
                 self.best_to_judge_again = self.state._replace(policy=self._best, steps=best.notes["steps"])
 
@@ -95,13 +95,14 @@ class Journal:
             self._events.log(row)
 
     def offer(self, state: State, evaluation: Evaluation) -> None:
-        """Keep this policy as the best if it has confirmed the target, or has the highest evaluation mean yet."""
-        if evaluation.confirmed or evaluation.judged.mean() >= self.best_mean:
-            self.keep(state, evaluation.judged)
+        """Keep this policy as the best if it has confirmed the target, or has the highest merit yet."""
+        if evaluation.confirmed or evaluation.merit >= self.best_merit:
+            self.keep(state, evaluation.returns, evaluation.merit)
 
-    def keep(self, state: State, returns: np.ndarray) -> None:
+    def keep(self, state: State, returns: np.ndarray, merit: float) -> None:
         """Make this policy the best, for these returns."""
         notes = {"steps": state.steps, "eval_return": float(returns.mean()), "eval_episodes": len(returns)}
+        notes["merit"] = merit
         self._write(checkpoints.BEST, {"policy": state.policy}, notes)
         self._best, self._best_notes = state.policy, notes
 

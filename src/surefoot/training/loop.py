@@ -86,10 +86,10 @@ class Loop:
         with self.interrupts.held():
             journal.offer(state, evaluation)
         if last and journal.best is not state.policy:
-            won = evaluator.rematch(record, state.policy, evaluation, journal.best, journal.best_mean, state.steps)
+            won = evaluator.rematch(record, state.policy, evaluation, journal.best, journal.best_merit, state.steps)
             if won is not None:
                 with self.interrupts.held():
-                    journal.keep(state, won)
+                    journal.keep(state, won, float(won.mean()))
         if self.config.eval_num_envs == 0:
             self.trainer.abandon(np.flatnonzero(evaluator.touched))
         return record, row | {"eval_return": float(evaluation.returns.mean()), "eval_episodes": len(evaluation.returns)}

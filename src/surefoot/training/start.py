@@ -78,7 +78,7 @@ def cautious(config: Config, given: Collection[str]) -> Config:
     """Resolved settings, with those that were not `given` chosen for a policy that has something to lose.
 
     The aids that shake a new policy out of its habits are off, the actor's steps are small, and they wait for a critic
-    that knows what the policy earns. The discount is `gamma` from the start, as it was for a critic that is taken over.
+    that knows what the policy earns. The discount is `gamma` from the start: there is no early learning to hasten.
     """
     chosen: dict[str, Any] = {"noise_persistence": 0.0, "action_penalty": 0.0, "noise_floor": None, "early_gamma": None}
     chosen["rollout_growth"] = 0
