@@ -146,7 +146,7 @@ def _thorough(config: Config, given: dict[str, Any], facts: Facts) -> dict[str, 
         chosen["noise_floor"] = round(1.5 * config.noise_floor, 6)
     if "gamma" not in given:
         chosen["early_gamma"] = 0.98
-    return chosen | {"early_gamma_steps": min((config.steps or 0) // 2, _THOROUGH_STEPS)}
+    return chosen | {"early_gamma_steps": min(round(0.3 * (config.steps or 0)), 300_000)}
 
 
 def _pixels(config: Config, given: dict[str, Any], facts: Facts) -> dict[str, Any]:
