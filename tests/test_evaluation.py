@@ -185,3 +185,12 @@ def test_failures_in_a_rehearsal_lower_a_lucky_looks_merit_as_far_as_the_target(
         config, network, policy = untrained(batch.facts, target=0.5)
         _, look = Evaluator(config, network, batch, rehearsal).evaluate(Record(mean_length=5), policy, 9000)
     assert (look.returns.mean(), look.confirmed, look.merit) == (1, False, 0.5)
+
+
+def test_a_look_that_fails_its_test_in_gymnasium_has_the_same_floor():
+    with open_batch(lambda: Lottery(risk=0.3), 4) as batch:
+        config, network, policy = untrained(batch.facts, target=0.99, eval_episodes=1)
+        evaluator = Evaluator(config, network, batch)
+        looks = [evaluator.evaluate(Record(evaluations=n, mean_length=5), policy, 9000)[1] for n in range(5)]
+    failed = [look for look in looks if len(look.returns) > 1]
+    assert {(look.returns.mean() < 0.99, look.confirmed, look.merit) for look in failed} == {(True, False, 0.99)}

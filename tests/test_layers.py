@@ -83,6 +83,8 @@ ONLY_FOR_A_NEW_RUN = [
     (WALKER | {"steps": 1e6}, {"steps": 6e5}),
     (WALKER | {"steps": 1e6}, {"num_envs": 512}),
     (WALKER | {"steps": 1e6}, {"target": 300}),
+    (WALKER | {"steps": 1e6, "objective": "kl_penalty"}, {"steps": 1000}),
+    (WALKER | {"steps": 1e6, "adaptive_kl": None}, {"gamma": 0.9}),
     (CARTPOLE, {"steps": 1e6}),
     (CARTPOLE | {"steps": 1e6}, {"steps": 1000}),
     (CARTPOLE | {"steps": 1e6}, {"num_envs": 512}),
@@ -103,6 +105,23 @@ def test_a_change_over_a_run_gives_what_typing_it_all_gives(first, changes):
     assert trained(config=FILE, **changes) == expected
     if (first, changes) in ON_RESUMING_TOO:
         assert resumed(**changes) == expected
+
+
+@pytest.mark.parametrize("changes", [{"learning_rate": 1e-4}, {"gae_lambda": 0.5}, {"num_envs": 4}], ids=str)
+def test_a_run_that_was_extended_still_knows_what_the_rules_chose(changes):
+    record(**CARTPOLE, steps=1000)
+    expected = resumed(**changes) | {"steps": 10**6}
+    FILE.write_text(to_yaml(resumed(steps=1e6)))
+    assert resumed(**changes) == expected
+
+
+def test_a_schedule_spans_the_smaller_of_two_budgets():
+    assert trained(**LINEAR | {"steps": 1e5, "iterations": 3})["schedule_steps"] == 3 * 1024
+
+
+def test_a_tilde_that_names_no_user_is_part_of_the_path():
+    Path("~no-such-user.yaml").write_text("clip: 0.3")
+    assert trained(config="~no-such-user.yaml", **PENDULUM)["clip"] == 0.3
 
 
 def test_resuming_keeps_the_horizon_and_so_do_minutes():

@@ -26,7 +26,7 @@ def test_a_finished_run_holds_what_is_documented():
     assert len(run.episodes) == sum(column(run, "episodes")) > 0
     assert all(episode["return"] == episode["length"] for episode in run.episodes)
     best = checkpoints.read_for_agent(run.path, "best")
-    assert best.notes["eval_return"] == max(filter(None, column(run, "eval_return")))
+    assert best.notes["merit"] == max(filter(None, column(run, "eval_return")))
 
 
 @pytest.mark.parametrize("steps", [1, 63, 64, 65, 203])

@@ -141,6 +141,12 @@ def test_a_setting_is_searched_only_in_the_trials_that_read_it():
     assert [settings.get("max_kl") for settings in written] == [None, 0.05]
 
 
+def test_the_rerun_times_the_target_that_was_given():
+    rerun = plan_of({"clip": "0.1..0.4"}, env="CartPole-v1", target=200).rerun({"clip": 0.33})
+    assert rerun.target == 200
+    assert all(variant.config.target is None for variant in rerun.variants)
+
+
 def test_the_defaults_get_the_task_and_nothing_else_of_a_preset():
     plan = plan_of({"clip": "0.1..0.4"}, preset="corridor-ppo", steps=9000, seed=3)
     rerun, values = plan.rerun({"clip": 0.33}), {"clip": 0.33}

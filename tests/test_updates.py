@@ -225,6 +225,13 @@ def test_the_kl_penalty_adapts_its_coefficient_and_holds_the_policy_back():
     assert tight[0]["kl"] < loose[0]["kl"] / 20
 
 
+@pytest.mark.parametrize("settings", [{"objective": "kl_penalty", "critic_warmup": 10**5}, {}], ids=str)
+def test_the_kl_coefficient_stands_still_while_no_penalty_acts(settings):
+    with Bench(Cue, learning_rate=1e-6, **settings) as bench:
+        bench.learn()
+    assert bench.state.kl_coefficient == 1
+
+
 def test_schedules_advance_with_the_steps_of_the_environment():
     schedules = {"learning_rate_schedule": "linear", "clip_schedule": "cosine", "entropy_schedule": "linear"}
     starts = {"learning_rate": 1e-3, "critic_learning_rate": 1e-2, "clip": 0.2, "entropy": 0.1}

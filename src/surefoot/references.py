@@ -17,6 +17,7 @@ from typing import Any
 import cloudpickle
 
 from surefoot.errors import ConfigError, did_you_mean
+from surefoot.paths import user_path
 
 _FILE_MODULE_PREFIX = "_surefoot_file_"
 MOVED_FILES = "SUREFOOT_MOVED_FILES"  # on a cluster's node, this variable holds what `_locate` answers, as JSON
@@ -56,7 +57,7 @@ def anchor(reference: str) -> str:
 
 def _locate(home: str) -> tuple[Path, Path]:
     """A file's absolute path on the machine where the user named it, and on this one."""
-    origin, here = json.loads(os.environ.get(MOVED_FILES, "{}")).get(home) or [Path(home).expanduser().resolve()] * 2
+    origin, here = json.loads(os.environ.get(MOVED_FILES, "{}")).get(home) or [user_path(home).resolve()] * 2
     return Path(origin), Path(here)
 
 

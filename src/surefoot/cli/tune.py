@@ -1,7 +1,6 @@
 """`surefoot tune`."""
 
 import argparse
-from pathlib import Path
 
 import surefoot
 from surefoot.cli.compare import add_study_flags, study_arguments, varied
@@ -9,6 +8,7 @@ from surefoot.cli.flags import add_settings
 from surefoot.config.files import read_settings
 from surefoot.config.settings import Config
 from surefoot.errors import RunError
+from surefoot.paths import user_path
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -38,7 +38,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    space = read_settings(Path(arguments.space).expanduser()) if arguments.space else {}
+    space = read_settings(user_path(arguments.space)) if arguments.space else {}
     space |= varied(arguments.search, "--search")
     tuning = surefoot.tune(
         space=space if space or arguments.space else None,

@@ -228,8 +228,7 @@ def _budget(config: Config, given: dict[str, Any], facts: Facts) -> dict[str, An
 
 
 def _horizon(config: Config, given: dict[str, Any], facts: Facts) -> dict[str, Any]:
-    by_iterations = config.iterations and config.iterations * config.steps_per_iteration
-    return {"schedule_steps": config.steps or by_iterations or STEPS_WITHOUT_TARGET}
+    return {"schedule_steps": config.most_steps or STEPS_WITHOUT_TARGET}
 
 
 def _evaluation(config: Config, given: dict[str, Any], facts: Facts) -> dict[str, Any]:

@@ -18,6 +18,7 @@ from surefoot.config.settings import BUDGETS, Config, group_of
 from surefoot.envs import envpool
 from surefoot.envs.probe import Facts
 from surefoot.errors import ConfigError
+from surefoot.paths import user_path
 from surefoot.runs.folder import has_begun
 from surefoot.runs.trust import ENVIRONMENT, names_cluster
 
@@ -29,6 +30,8 @@ _MARKS_OF_A_RUN = {"jit", "checkpoint_seconds", *(name for name in Config.model_
 _COUNT_WHEN_GIVEN = {"num_envs", "gamma", "gae_lambda", "learning_rate", "activation"}
 # Layers are laid before any environment is made, so these stand in for its spaces.
 _NUMBERS, _IMAGE = gym.spaces.Box(-1, 1, (1,)), gym.spaces.Box(0, 255, (84, 84, 1), np.uint8)
+_DISCRETE = [(observations, gym.spaces.Discrete(2)) for observations in (_NUMBERS, _IMAGE)]
+_CONTINUOUS = [*((_NUMBERS, gym.spaces.Box(-1, 1, (count,))) for count in (1, 3, 5)), (_IMAGE, _NUMBERS)]
 _ANY_FACTS = Facts(_NUMBERS, _NUMBERS)
 
 
@@ -52,10 +55,14 @@ class Layer:
         if not self._is_of_run:
             return set()
         settings = {name: value for name, value in self.settings.items() if name not in ENVIRONMENT}
-        names = max((derived_names(settings, self._facts(space)) for space in (_NUMBERS, _IMAGE)), key=len)
+        guesses = [(derived_names(settings, facts), facts) for facts in self._facts()]
+        names, facts = max(guesses, key=lambda guess: len(guess[0]))
+        if settings.get("steps") and settings["steps"] != (first := settings.get("schedule_steps", 1)):
+            # The run may have been extended, from the budget that its horizon still has, or else from a short one.
+            names = max(names, derived_names(settings | {"steps": first}, facts) - {"steps", "schedule_steps"}, key=len)
         if settings.get("critic_warmup"):  # a run that starts from a policy lowers only the actor's rate
             usual = {name: value for name, value in settings.items() if name != "learning_rate"}
-            names |= derived_names(usual, self._facts(_NUMBERS)) & {"critic_learning_rate"}
+            names |= derived_names(usual, facts) & {"critic_learning_rate"}
         if not (settings.get("steps") or settings.get("iterations")):  # minutes give no horizon
             names.discard("schedule_steps")
         return names | ({"log_std"} if settings.get("start_from") else set())
@@ -87,16 +94,16 @@ class Layer:
     def _is_of_run(self) -> bool:
         return self.settings.keys() >= _MARKS_OF_A_RUN
 
-    def _facts(self, observations: gym.Space) -> Facts:
-        """What the rules saw. Where the registry does not say, the time limit is taken to be `eval_max_steps`."""
+    def _facts(self) -> list[Facts]:
+        """What the rules may have seen. If the registry has no time limit, it is taken to be `eval_max_steps`."""
         config = Config(**self.settings)
         spec = gym.registry.get(config.env) if isinstance(config.env, str) and not config.wrappers else None
         limit = config.env_kwargs.get("max_episode_steps", spec.max_episode_steps) if spec else None
         if not limit and config.eval_max_steps != Config().eval_max_steps:
             limit = config.eval_max_steps
-        count = 5 if not config.noise_persistence else 3 if config.adaptive_kl else 1  # that would give these
-        actions = gym.spaces.Box(-1, 1, (count,)) if "log_std" in self.settings else gym.spaces.Discrete(2)
-        return Facts(observations, actions, time_limit=limit, reward_threshold=spec.reward_threshold if spec else None)
+        threshold = spec.reward_threshold if spec else None
+        kinds = _CONTINUOUS if "log_std" in self.settings else _DISCRETE
+        return [Facts(seen, actions, time_limit=limit, reward_threshold=threshold) for seen, actions in kinds]
 
 
 class _Link(NamedTuple):
@@ -160,7 +167,7 @@ _LINKS = (
 def gather(preset: str | None, config: ConfigLike | None, keywords: dict[str, Any]) -> Request:
     """Lay the sources over one another, and check each value."""
     if isinstance(config, str | os.PathLike):
-        file = Layer(read_config(Path(config).expanduser()))
+        file = Layer(read_config(user_path(config)))
     else:
         file = Layer((config if isinstance(config, Config) else Config(**config or {})).given())
     for name in file.settings.keys() - keywords.keys():
@@ -181,7 +188,7 @@ def gather(preset: str | None, config: ConfigLike | None, keywords: dict[str, An
 
 def _is_record(config: ConfigLike | None, file: Layer) -> bool:
     """Whether `config` is a file that a run wrote, or that lies in a run's folder, and so may be anyone's."""
-    return isinstance(config, str | os.PathLike) and (file._is_of_run or has_begun(Path(config).expanduser().parent))
+    return isinstance(config, str | os.PathLike) and (file._is_of_run or has_begun(user_path(config).parent))
 
 
 def _lay(layer: Layer, changes: dict[str, Any]) -> dict[str, Any]:

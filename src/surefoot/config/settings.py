@@ -251,6 +251,12 @@ class Config(BaseModel):
         """The most steps that a rollout takes."""
         return self.num_envs * self.rollout_steps * self.action_repeat
 
+    @property
+    def most_steps(self) -> int | None:
+        """The most that the budget allows. `minutes` does not say."""
+        by_iterations = self.iterations and self.iterations * self.steps_per_iteration
+        return min(filter(None, (self.steps, by_iterations)), default=None)
+
     def given(self) -> dict[str, Any]:
         """The settings that were set, as opposed to left to their defaults."""
         return {name: value for name, value in self if name in self.model_fields_set}

@@ -2,7 +2,6 @@
 
 import os
 import time
-from pathlib import Path
 from typing import Any
 
 from surefoot.config.layers import ConfigLike, Request, gather
@@ -13,6 +12,7 @@ from surefoot.imitation import files
 from surefoot.imitation.checks import checked, outside_bounds
 from surefoot.imitation.demonstrations import Demonstrations
 from surefoot.machine import prepare_jax
+from surefoot.paths import user_path
 from surefoot.runs.folder import Run, has_begun
 from surefoot.runs.trust import ENVIRONMENT
 from surefoot.training.api import new_run
@@ -77,7 +77,7 @@ def imitate(
             policy, figures = clone(data, setup.config, setup.facts, view, **options)
         view.say(_described(figures))
         origin = os.fspath(demonstrations) if isinstance(demonstrations, str | os.PathLike) else None
-        if origin and (path := Path(origin).expanduser()).exists():
+        if origin and (path := user_path(origin)).exists():
             origin = str(path.resolve())
         imitation = {"demonstrations": origin, "options": options, **figures}
         try:

@@ -14,6 +14,7 @@ import numpy as np
 from surefoot.envs.probe import Facts
 from surefoot.envs.spaces import Address
 from surefoot.errors import ConfigError, RunError, SurefootError, require
+from surefoot.paths import user_path
 from surefoot.runs.files import write_atomically, writing
 
 Arrays = dict[str, np.ndarray]
@@ -66,7 +67,7 @@ def read(source: Any, facts: Facts) -> Arrays:
         return _from_minari(source, facts)
     if not isinstance(source, str | os.PathLike):
         raise ConfigError(f"{source!r:.80} holds no demonstrations. Give an .npz file or a Minari dataset.")
-    path = Path(source).expanduser()
+    path = user_path(source)
     if path.is_file():
         return _read_npz(path)
     if not path.exists() and re.fullmatch(r"[-\w/]+-v\d+", os.fspath(source)):

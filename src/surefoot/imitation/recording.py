@@ -23,6 +23,7 @@ from surefoot.imitation.checks import checked
 from surefoot.imitation.demonstrations import Demonstrations
 from surefoot.imitation.demonstrators import Demonstrator
 from surefoot.imitation.tape import Tape
+from surefoot.paths import user_path
 from surefoot.runs.trust import ENVIRONMENT
 from surefoot.seeds import Stream, draw_seeds, generator
 from surefoot.training.api import Score
@@ -71,7 +72,7 @@ def record(
     """
     named = named_settings(settings, RECORD_SETTINGS, "recording")
     check_episodes(episodes, seed)
-    files.refuse_existing(path := Path(out).expanduser())
+    files.refuse_existing(path := user_path(out))
     rng = generator(seed, Stream.EVAL_COMMAND, 1)  # not that of `evaluate`
     seeds, policy = draw_seeds(rng, episodes), _named_by(policy)
     if _is_agent(policy):

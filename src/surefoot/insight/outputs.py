@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from surefoot.paths import user_path
 from surefoot.runs.files import claim_output, write_output, writing
 
 
@@ -21,7 +22,7 @@ class Output:
     @classmethod
     def claim(cls, out: str | os.PathLike[str], command: str, suffixes: tuple[str, ...]) -> Self:
         """Refuse a name that cannot be used, before any work is done."""
-        path = Path(out).expanduser()
+        path = user_path(out)
         return cls(path, claim_output(path, command, suffixes))
 
     @property

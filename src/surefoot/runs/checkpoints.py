@@ -16,6 +16,7 @@ from surefoot.config.settings import Config
 from surefoot.envs import spaces
 from surefoot.envs.probe import Facts
 from surefoot.errors import ConfigError, RunError
+from surefoot.paths import user_path
 from surefoot.policy.player import Policy
 from surefoot.policy.statistics import Moments
 from surefoot.runs.files import write_atomically
@@ -136,7 +137,7 @@ def read_for_agent(folder: Path, which: str) -> Checkpoint:
 
 
 def _read_first(folder: Path, names: tuple[str, ...]) -> Checkpoint:
-    folder = folder.expanduser()
+    folder = user_path(folder)
     for name in names:
         try:
             return read(folder / name)

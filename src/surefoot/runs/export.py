@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from surefoot.errors import ConfigError, UntrustedError, command_line, printable, require
+from surefoot.paths import user_path
 from surefoot.runs.files import claim_output, write_output
 
 if TYPE_CHECKING:
@@ -46,7 +47,7 @@ def export(
     If onnxruntime is installed, the file is written only once it has acted as the agent does. It replaces an earlier
     export, and no other file. Name your `encoder` again if the run has one, or `trust` the run.
     """
-    path = Path(path).expanduser()
+    path = user_path(path)
     mark = claim_output(path, "export", (".onnx",))
     require("onnx", "onnx")
     from surefoot.runs.onnx.agreement import check_agreement

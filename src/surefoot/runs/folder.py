@@ -18,6 +18,7 @@ import numpy as np
 from surefoot.config.files import parse, read_config, to_yaml
 from surefoot.config.settings import Config
 from surefoot.errors import ConfigError, RunError, command_line
+from surefoot.paths import user_path
 from surefoot.runs.files import write_atomically, writing
 
 if TYPE_CHECKING:
@@ -39,7 +40,7 @@ class Run(os.PathLike[str]):
     trained: "Agent | None" = None
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "path", Path(self.path).expanduser())
+        object.__setattr__(self, "path", user_path(self.path))
 
     def __fspath__(self) -> str:
         return str(self.path)

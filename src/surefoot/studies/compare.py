@@ -14,6 +14,7 @@ from surefoot.config.layers import ConfigLike, gather
 from surefoot.envs.source import Source
 from surefoot.envs.workers import can_travel
 from surefoot.errors import ConfigError, RunError
+from surefoot.paths import user_path
 from surefoot.runs.files import write_atomically
 from surefoot.runs.folder import Run, RunWriter
 from surefoot.studies.curves import Trial
@@ -61,7 +62,7 @@ def compare(
     plan = make_plan(choices_of(algorithms, presets, vary, variants), seeds, preset, config, keywords)
     if jobs != 0:
         require_portable(plan)
-    path, view = out.expanduser() if out else default_folder(plan), choose_view(quiet)
+    path, view = user_path(out) if out else default_folder(plan), choose_view(quiet)
     with resumable(path, view), jobs_at_once(ray, jobs) as jobs:
         comparison = carry_out(plan, path, jobs, ray, view)
     if not quiet:

@@ -107,8 +107,8 @@ def _budget(of_presets: list[dict[str, Any]]) -> dict[str, Any]:
 
 
 def _steps_at_most(config: Config) -> int:
-    by_iterations = config.iterations and config.iterations * config.steps_per_iteration
-    return min(steps for steps in (config.steps, by_iterations) if steps)
+    assert config.most_steps is not None  # a study refuses minutes
+    return config.most_steps
 
 
 def _target(of_presets: list[dict[str, Any]], variant: Variant) -> float | None:

@@ -6,12 +6,12 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from surefoot.config.files import read_settings
 from surefoot.config.settings import Config
 from surefoot.errors import ConfigError
+from surefoot.paths import user_path
 from surefoot.studies.variants import Variant, listed_values, refuse_unfair, shown
 
 SpaceLike = Mapping[str, Any] | str | os.PathLike[str]
@@ -127,7 +127,7 @@ def default_space(start: Variant) -> Space:
 def read_space(space: SpaceLike) -> Space:
     """A space from what the user wrote, in a YAML file or a mapping. Each value is checked by itself."""
     if isinstance(space, str | os.PathLike):
-        space = read_settings(Path(space).expanduser())
+        space = read_settings(user_path(space))
     if not isinstance(space, Mapping) or not space:
         raise ConfigError("The search space must map settings to ranges or choices, as in: {clip: 0.1..0.4}")
     try:

@@ -12,6 +12,7 @@ from surefoot.config.layers import ConfigLike
 from surefoot.config.settings import Config
 from surefoot.envs.source import Source
 from surefoot.errors import ConfigError, RunError, require
+from surefoot.paths import user_path
 from surefoot.runs.files import claim_output, write_atomically
 from surefoot.runs.folder import Run, RunWriter
 from surefoot.studies.compare import carry_out, check_jobs, recipe_among, require_portable, resumable, sources_of
@@ -68,7 +69,7 @@ def tune(
     if jobs != 0:
         require_portable(plan.start, plan.space)
     out, ray, view = plan.given.get("out"), plan.given.get("ray"), choose_view(quiet)
-    path = out.expanduser() if out else default_folder(plan.start)
+    path = user_path(out) if out else default_folder(plan.start)
     with resumable(path, view), jobs_at_once(ray, jobs) as jobs, RunWriter(path) as held:
         claim(path, plan.start)
         mark = claim_output(held.path / WINNER_FILE, "tune", (".yaml",))

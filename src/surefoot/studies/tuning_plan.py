@@ -76,7 +76,7 @@ class TuningPlan:
             Choice(label, {name: value for name, value in settings.items() if name not in common}, {})
             for label, settings in ({WINNER: self.file_settings(values)} | self.rivals).items()
         ]
-        return make_plan(choices, self.start.seeds, None, common, {})
+        return make_plan(choices, self.start.seeds, None, common, {"target": self.start.target})
 
 
 def _sets_the_task(name: str) -> bool:

@@ -13,6 +13,7 @@ import numpy as np
 from surefoot.config.layers import ConfigLike, Request, gather
 from surefoot.envs.fleet import Fleet
 from surefoot.envs.source import Source
+from surefoot.paths import user_path
 from surefoot.runs import trust as trusting
 from surefoot.runs.files import writing
 from surefoot.runs.folder import Run, RunWriter, new_folder, refuse_existing
@@ -72,7 +73,7 @@ def new_run(
 ) -> Iterator[tuple[Setup, RunWriter]]:
     """Open the environments and an empty run folder."""
     if (out := request.settings.get("out")) is not None:
-        refuse_existing(out := out.expanduser())
+        refuse_existing(out := user_path(out))
     with prepare(request, view, callback, started) as setup:
         path = out or new_folder(Path("runs"), preset or Source(setup.config.env).name)
         with RunWriter(path, made=out is None) as writer:
@@ -93,7 +94,7 @@ def resume(
     A setting that you change here or in the run's config.yaml applies from now on, or is refused. Code of your own
     must be named again, unless you `trust` the run.
     """
-    started, folder = time.monotonic(), Path(run).expanduser()
+    started, folder = time.monotonic(), user_path(run)
     from surefoot.training.resuming import checkpoint_to_resume, resumed_request
     from surefoot.training.session import run_session
     from surefoot.training.start import policy_to_begin_again

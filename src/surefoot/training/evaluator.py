@@ -85,7 +85,7 @@ class Evaluation(NamedTuple):
 
     returns: np.ndarray
     confirmed: bool
-    merit: float  # what ranks the policy: the mean, unless it failed a rehearsal
+    merit: float  # what ranks the policy: its mean; once tested, that of the test, but the target at least
 
 
 class Evaluator:
@@ -121,15 +121,16 @@ class Evaluator:
         played = self._play(self._batch, policy, draw_seeds(rng, count))
         returns, confirmed, cost = played.returns[: config.eval_episodes], False, self._cost
         self._first_look = (policy, played.returns, cost) if may_score else None
-        merit = None
+        merit = returns.mean()
         if config.target is not None and returns.mean() >= config.target:
             more, confirmed = self._confirm(self._rehearsal or self._batch, policy, rng, played, record, steps)
             if self._rehearsal is None:
                 returns = more
             elif confirmed:  # the rehearsal has met the rare failures, so none need be imagined
-                returns, confirmed = self._confirm(self._batch, policy, rng, played, Record(), steps)
-            else:  # it stopped at bad news, so it must not lose to a lucky look that fell short and was never tested
-                merit = max(float(more.mean()), config.target)
+                more, confirmed = self._confirm(self._batch, policy, rng, played, Record(), steps)
+                returns = more
+            # A test stops at bad news, so it must not lose to a lucky look that fell short and was never tested.
+            merit = max(more.mean(), config.target)
         return replace(
             record,
             evaluations=record.evaluations + 1,
@@ -138,7 +139,7 @@ class Evaluator:
             last_cost=cost,
             confirming_cost=self._cost - cost,
             confirmed=config.target if confirmed else None,
-        ), Evaluation(returns, confirmed, float(returns.mean()) if merit is None else merit)
+        ), Evaluation(returns, confirmed, float(merit))
 
     def _confirm(
         self, batch: Stage, policy: Policy, rng: np.random.Generator, played: Played, record: Record, steps: int
@@ -164,8 +165,8 @@ class Evaluator:
 
     def rematch(
         self, record: Record, policy: Policy, look: Evaluation, best: Policy, best_merit: float, steps: int
-    ) -> np.ndarray | None:
-        """The returns of the run's last `policy` if, on new seeds that both play, it does as well as `best`.
+    ) -> float | None:
+        """The mean return of the run's last `policy` if, on new seeds that both play, it does as well as `best`.
 
         The highest of many small looks is partly luck, and would often push out a policy that has since improved.
         """
@@ -176,8 +177,8 @@ class Evaluator:
         if count < self._config.eval_episodes or look.merit + doubt < best_merit:
             return None
         seeds = draw_seeds(generator(self._config.seed, Stream.REMATCH, record.evaluations), count)
-        ours, theirs = (self._play(self._batch, each, seeds).returns for each in (policy, best))
-        return ours if ours.mean() >= theirs.mean() else None
+        ours, theirs = (self._play(self._batch, each, seeds).returns.mean() for each in (policy, best))
+        return float(ours) if ours >= theirs else None
 
     def score(self, record: Record, policy: Policy, steps: int, threshold: float | None) -> np.ndarray:
         """Returns on seeds that chose nothing. If their number is open, play on while `threshold` is in doubt."""

@@ -97,12 +97,11 @@ class Journal:
     def offer(self, state: State, evaluation: Evaluation) -> None:
         """Keep this policy as the best if it has confirmed the target, or has the highest merit yet."""
         if evaluation.confirmed or evaluation.merit >= self.best_merit:
-            self.keep(state, evaluation.returns, evaluation.merit)
+            self.keep(state, evaluation.merit)
 
-    def keep(self, state: State, returns: np.ndarray, merit: float) -> None:
-        """Make this policy the best, for these returns."""
-        notes = {"steps": state.steps, "eval_return": float(returns.mean()), "eval_episodes": len(returns)}
-        notes["merit"] = merit
+    def keep(self, state: State, merit: float) -> None:
+        """Make this policy the best."""
+        notes = {"steps": state.steps, "merit": merit}
         self._write(checkpoints.BEST, {"policy": state.policy}, notes)
         self._best, self._best_notes = state.policy, notes
 

@@ -135,12 +135,14 @@ class Learner:
         _require_finite(weights, {"observations": observations, "rewards": rewards, "values": values}, state)
         metrics = self._complete({name: value.item() for name, value in metrics.items()}, weights, numbers)
         kl, share = metrics["kl"], schedule(config.learning_rate_schedule, state.progress, config.schedule_end)
+        if "kl_coefficient" in metrics and state.steps >= config.critic_warmup:  # the penalty has had a say in the KL
+            weight = objectives.adapt_kl_coefficient(state.kl_coefficient, kl, config.penalty_kl)
+            state = state._replace(kl_coefficient=weight)
         return state._replace(
             policy=Policy(self._average(state, weights), observations, values),
             weights=weights,
             optimizers=states,
             rewards=rewards,
-            kl_coefficient=objectives.adapt_kl_coefficient(state.kl_coefficient, kl, config.penalty_kl),
             rate_factor=adapt_rate(state.rate_factor, kl, share * config.adaptive_kl) if config.adaptive_kl else 1.0,
         ), metrics
 

@@ -89,7 +89,7 @@ class Loop:
             won = evaluator.rematch(record, state.policy, evaluation, journal.best, journal.best_merit, state.steps)
             if won is not None:
                 with self.interrupts.held():
-                    journal.keep(state, won, float(won.mean()))
+                    journal.keep(state, won)
         if self.config.eval_num_envs == 0:
             self.trainer.abandon(np.flatnonzero(evaluator.touched))
         return record, row | {"eval_return": float(evaluation.returns.mean()), "eval_episodes": len(evaluation.returns)}

@@ -10,6 +10,7 @@ from surefoot.config.layers import Request
 from surefoot.config.settings import Config, group_of
 from surefoot.envs.probe import Facts
 from surefoot.errors import ConfigError
+from surefoot.paths import user_path
 from surefoot.policy.layers import Weights
 from surefoot.policy.network import LOG_STD
 from surefoot.policy.player import Policy
@@ -58,7 +59,7 @@ def inherit(request: Request, trusted: bool, at_hand: Config | None = None) -> t
     given = {name: value for name, value in request.settings.items() if name not in code}
     suggested = {name: getattr(at_hand or before, name) for name in (*_SUGGESTED, *code)}
     settings = suggested | given | fixed
-    settings["start_from"] = asked.start_from.expanduser().resolve()
+    settings["start_from"] = user_path(asked.start_from).resolve()
     if (log_std := source.policy().weights.get(LOG_STD)) is not None:
         within = np.clip(float(log_std.mean()), settings["log_std_min"], settings["log_std_max"])
         settings.setdefault("log_std", float(within))
@@ -83,8 +84,7 @@ def cautious(config: Config, given: Collection[str]) -> Config:
     chosen: dict[str, Any] = {"noise_persistence": 0.0, "action_penalty": 0.0, "noise_floor": None, "early_gamma": None}
     chosen["rollout_growth"] = 0
     if config.critic:
-        by_iterations = (config.iterations or np.inf) * config.steps_per_iteration
-        chosen["critic_warmup"] = int(min(_WARMUP_STEPS, by_iterations / 4, (config.steps or np.inf) / 4))
+        chosen["critic_warmup"] = int(min(_WARMUP_STEPS, (config.most_steps or np.inf) / 4))
     if "learning_rate" not in given and config.algorithm != "trpo":
         chosen["learning_rate"] = _RATE_SHARE * config.learning_rate
         chosen["critic_learning_rate"] = config.critic_learning_rate or config.learning_rate
