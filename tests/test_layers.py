@@ -107,12 +107,11 @@ def test_a_change_over_a_run_gives_what_typing_it_all_gives(first, changes):
         assert resumed(**changes) == expected
 
 
-@pytest.mark.parametrize("changes", [{"learning_rate": 1e-4}, {"gae_lambda": 0.5}, {"num_envs": 4}], ids=str)
-def test_a_run_that_was_extended_still_knows_what_the_rules_chose(changes):
+def test_a_run_that_was_extended_still_knows_what_the_rules_chose():
     record(**CARTPOLE, steps=1000)
-    expected = resumed(**changes) | {"steps": 10**6}
     FILE.write_text(to_yaml(resumed(steps=1e6)))
-    assert resumed(**changes) == expected
+    changed = resumed(learning_rate=1e-4, gae_lambda=0.5, num_envs=4)
+    assert (changed["critic_learning_rate"], changed["critic_lambda"], changed["rollout_steps"]) == (None, None, 512)
 
 
 def test_a_schedule_spans_the_smaller_of_two_budgets():

@@ -30,8 +30,11 @@ _MARKS_OF_A_RUN = {"jit", "checkpoint_seconds", *(name for name in Config.model_
 _COUNT_WHEN_GIVEN = {"num_envs", "gamma", "gae_lambda", "learning_rate", "activation"}
 # Layers are laid before any environment is made, so these stand in for its spaces.
 _NUMBERS, _IMAGE = gym.spaces.Box(-1, 1, (1,)), gym.spaces.Box(0, 255, (84, 84, 1), np.uint8)
-_DISCRETE = [(observations, gym.spaces.Discrete(2)) for observations in (_NUMBERS, _IMAGE)]
-_CONTINUOUS = [*((_NUMBERS, gym.spaces.Box(-1, 1, (count,))) for count in (1, 3, 5)), (_IMAGE, _NUMBERS)]
+_DISCRETE: list[tuple[gym.Space, gym.Space]] = [(seen, gym.spaces.Discrete(2)) for seen in (_NUMBERS, _IMAGE)]
+_CONTINUOUS: list[tuple[gym.Space, gym.Space]] = [
+    *((_NUMBERS, gym.spaces.Box(-1, 1, (count,))) for count in (1, 3, 5)),
+    (_IMAGE, _NUMBERS),
+]
 _ANY_FACTS = Facts(_NUMBERS, _NUMBERS)
 
 
