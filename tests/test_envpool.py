@@ -1,11 +1,13 @@
 """EnvPool trains only where it can stand in for Gymnasium, and follows the batch interface when it does."""
 
 import importlib.util
+import os
 import subprocess
 import sys
 
 import gymnasium as gym
 import numpy as np
+import psutil
 import pytest
 from helpers import tiny_run
 
@@ -14,6 +16,7 @@ from surefoot.envs import envpool
 from surefoot.envs.batch import IDLE, RESET, STEP
 from surefoot.envs.probe import inspect_env
 from surefoot.envs.source import Source
+from surefoot.machine import first_core_for
 
 needs_envpool = pytest.mark.skipif(importlib.util.find_spec("envpool") is None, reason="needs the fast extra")
 
@@ -84,3 +87,24 @@ def test_the_users_own_import_of_envpool_is_whole_after_ours():
     )
     few, every = map(int, subprocess.run([sys.executable, "-c", program], capture_output=True).stdout.split())
     assert few < 20 < every
+
+
+@pytest.mark.parametrize(
+    ("cores", "threads", "first"), [({0, 1}, 2, 0), ({5, 4, 6}, 3, 4), ({0, 2}, 2, None), ({0, 1, 2}, 2, None)]
+)
+def test_threads_are_bound_only_where_they_fill_a_row_of_cores(cores, threads, first, monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: cores, raising=False)
+    assert first_core_for(threads) == first
+
+
+@needs_envpool
+@pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="only Linux binds threads")
+def test_each_thread_of_the_pool_has_a_core_and_the_caller_keeps_them_all():
+    cores, facts = os.sched_getaffinity(0), inspect_env(gym.make("CartPole-v1"))
+    if len(cores) < 2 or first_core_for(len(cores)) is None:
+        pytest.skip("needs several cores in a row")
+    before = {thread.id for thread in psutil.Process().threads()}
+    _pool = envpool.EnvPoolBatch("CartPole-v1", facts, np.arange(len(cores)), threads=len(cores))
+    masks = [os.sched_getaffinity(each.id) for each in psutil.Process().threads() if each.id not in before]
+    assert sorted(min(mask) for mask in masks if mask != cores) == sorted(cores)
+    assert os.sched_getaffinity(0) == cores

@@ -20,6 +20,12 @@ def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
     return cores
 
 
+def first_core_for(threads: int) -> int | None:
+    """The first of this process's cores, if they are numbered in a row and there is exactly one for each thread."""
+    cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
+    return cores[0] if cores and cores == list(range(cores[0], cores[0] + threads)) else None
+
+
 def queued_seconds(statistics: Path = Path("/proc/thread-self/schedstat")) -> float:
     """How long this thread has waited for a core that others held. Only Linux tells; elsewhere it is 0."""
     try:

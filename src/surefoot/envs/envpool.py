@@ -13,6 +13,7 @@ from surefoot.envs.batch import IDLE, RESET, STEP, Batch, Buffers, EndInfo
 from surefoot.envs.probe import Facts
 from surefoot.envs.source import Source
 from surefoot.errors import ConfigError, install_command
+from surefoot.machine import first_core_for
 
 # Ids on which a policy trained in EnvPool scores within 5% in Gymnasium (benchmarks/envpool_match.py), each with
 # the EnvPool family that holds it.
@@ -76,10 +77,12 @@ class EnvPoolBatch(Batch):
         registry = _registry(env_id)
         if env_id not in registry.list_all_envs():
             raise ConfigError(f"EnvPool has no {env_id}. Use backend=gymnasium.")
-        limit = {"max_episode_steps": facts.time_limit} if facts.time_limit else {}
+        options = {"max_episode_steps": facts.time_limit} if facts.time_limit else {}
+        if (core := first_core_for(threads)) is not None:  # else Linux often wakes two threads on one core
+            options["thread_affinity_offset"] = core
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # about the precision of its own bounds
             self._pool = registry.make_gymnasium(
-                env_id, num_envs=self.size, num_threads=threads, seed=seeds.tolist(), **limit
+                env_id, num_envs=self.size, num_threads=threads, seed=seeds.tolist(), **options
             )
             shape = self._pool.observation_space.shape
         if shape != facts.observation_space.shape or facts.mask_source:
