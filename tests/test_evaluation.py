@@ -11,6 +11,7 @@ import surefoot
 from surefoot.training import evidence
 from surefoot.training.episodes import Played, play
 from surefoot.training.evaluator import Evaluator, Record
+from surefoot.training.journal import Journal
 
 
 class Lottery(gym.Env):
@@ -178,6 +179,21 @@ def test_the_last_policy_is_kept_if_an_earlier_look_was_only_lucky():
     looks = [row["eval_return"] for row in run.metrics if "eval_return" in row]
     assert looks[-1] < max(looks)
     assert run.summary["best_steps"] == 2000
+
+
+def test_so_it_is_if_the_minutes_run_out_during_the_last_look(monkeypatch):
+    looked_at, evaluate = [0], Evaluator.evaluate
+
+    def noted(self, record, policy, steps):
+        looked_at.append(steps)
+        return evaluate(self, record, policy, steps)
+
+    monkeypatch.setattr(Evaluator, "evaluate", noted)
+    monkeypatch.setattr(Journal, "seconds", property(lambda _: 60.0 * (looked_at[-1] >= 2000)))
+    run = train(lambda: Lottery(risk=0.5), minutes=1, eval_every=100, eval_episodes=4)
+    looks = [row["eval_return"] for row in run.metrics if "eval_return" in row]
+    assert looks[-1] < max(looks)
+    assert run.summary["best_steps"] == run.steps
 
 
 def test_failures_in_a_rehearsal_lower_a_lucky_looks_merit_as_far_as_the_target():

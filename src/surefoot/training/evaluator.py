@@ -29,7 +29,7 @@ _LEAST_WAIT = 640  # steps of each copy between looks, while the target is far
 _LEAST_TO_CONFIRM = 16
 _CONFIRM_SHARE = 0.5  # of the steps trained so far
 _SCORE_SHARE = 0.1
-_REMATCH_SHARE, _MOST_IN_REMATCH = 0.025, 64
+_REMATCH_SHARE, _MOST_IN_REMATCH = 0.025, 100
 _LEAST_TO_SCORE, _USUAL_TO_SCORE = 10, 16
 _MOST_COPIES_WAITED_FOR = 128  # a look in Gymnasium spends nothing on the idle ones among more
 

@@ -63,9 +63,8 @@ class Loop:
 
             record = journal.record.with_episodes([e.total for e in episodes], [e.length for e in episodes])
             row = {"iteration": state.iterations, "steps": steps, **_episode_metrics(episodes), **metrics}
-            last = share_spent(config, state.steps, state.iterations, journal.seconds) == 1 and config.eval_every != 0
-            if last or self.evaluator.is_due(record, steps):
-                record, row = self._evaluate(state, record, row, last)
+            if (config.eval_every != 0 and self._is_spent(state)) or self.evaluator.is_due(record, steps):
+                record, row = self._evaluate(state, record, row)
             row |= {"collect_seconds": collecting, "update_seconds": learned - started - collecting}
             row |= {"eval_seconds": time.monotonic() - learned, "seconds": journal.seconds}
             with self.interrupts.held():
@@ -80,12 +79,15 @@ class Loop:
             journal.record, _ = self._evaluate(journal.state, journal.record, {})
         return stopped_by
 
-    def _evaluate(self, state: State, record: Record, row: Metrics, last: bool = False) -> tuple[Record, Metrics]:
+    def _is_spent(self, state: State) -> bool:
+        return share_spent(self.config, state.steps, state.iterations, self.journal.seconds) == 1
+
+    def _evaluate(self, state: State, record: Record, row: Metrics) -> tuple[Record, Metrics]:
         journal, evaluator = self.journal, self.evaluator
         record, evaluation = evaluator.evaluate(record, state.policy, state.steps)
         with self.interrupts.held():
             journal.offer(state, evaluation)
-        if last and journal.best is not state.policy:
+        if self._is_spent(state) and journal.best is not state.policy:  # asked anew, as minutes may end during a look
             won = evaluator.rematch(record, state.policy, evaluation, journal.best, journal.best_merit, state.steps)
             if won is not None:
                 with self.interrupts.held():
