@@ -118,13 +118,12 @@ def alarms_on_the_way(run):
 
 def healthy(root):
     """Yields whether each run raised no alarm."""
-    print("\n| task | seed | steps | score | findings | iterations with an alarm |\n" + "| --- " * 6 + "|")
+    print("\n| task | seed | findings | iterations with an alarm |\n" + "| --- " * 4 + "|")
     for env in HEALTHY:
         for seed in SEEDS:
             run = trained(root / f"healthy-{env}-{seed}", env, seed=seed)
             findings, alarms = surefoot.doctor(run), list(alarms_on_the_way(run))
-            cells = f"{run.steps:,} | {run.score:.0f} | {listed(findings)} | {sum(alarms)} of {len(alarms)}"
-            print(f"| {env} | {seed} | {cells} |", flush=True)
+            print(f"| {env} | {seed} | {listed(findings)} | {sum(alarms)} of {len(alarms)} |", flush=True)
             yield not any(finding.serious for finding in findings)
 
 
