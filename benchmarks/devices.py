@@ -1,6 +1,6 @@
 """Surefoot beside Rejax on gymnax's CartPole: on the CPU, and on a GPU where there is one.
 
-    python benchmarks/devices.py [--peers PYTHON] [--seeds 101 102 103] [--parts rate target scale pong]
+    python benchmarks/devices.py [--peers PYTHON] [--seeds 101 102 103] [--parts rate target scale pong] [--gpu-only]
 
 Both run in one virtual environment, which holds gymnax, Rejax and Surefoot, and is made unless you name it.
 """
@@ -111,6 +111,7 @@ def main():
     parser.add_argument("--peers", type=Path, help="The interpreter of that virtual environment.")
     parser.add_argument("--seeds", type=int, nargs="+", default=[101, 102, 103])
     parser.add_argument("--parts", nargs="+", choices=names, default=names)
+    parser.add_argument("--gpu-only", action="store_true", help="Leave out the table of the CPU.")
     arguments = parser.parse_args()
     extras = "[atari,cuda]" if shutil.which("nvidia-smi") else ""
     bench = Bench(arguments.peers or install(HERE / ".venv-jax", *PEERS, "--editable", f"{HERE.parent}{extras}"))
@@ -118,7 +119,7 @@ def main():
     probe = "import jax, rejax, surefoot.cli.main, surefoot.training.session, surefoot.training.compiled.trainer"
     probe += "; print(jax.default_backend())"
     backend = subprocess.run([bench.peers, "-c", probe], capture_output=True, text=True, check=True).stdout.strip()
-    for device in ["cpu", "gpu"] if backend == "gpu" else ["cpu"]:
+    for device in ["cpu"] * (not arguments.gpu_only) + ["gpu"] * (backend == "gpu"):
         print(f"\nOn the {device.upper()}, seeds {listed(arguments.seeds, '{}')}. Ratios are of medians.\n")
         row("work", "Surefoot", "Rejax", "ratio", "target")
         row(*["---"] * 5)

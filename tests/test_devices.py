@@ -9,11 +9,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from envs_own import Spot
 from helpers import tiny_run
 from shell import tensors
 
+from surefoot import platforms
 from surefoot.config.settings import Config
 from surefoot.errors import ConfigError
+from surefoot.policy import convolutions
 from surefoot.training.devices import _candidates
 
 SCRIPT = """
@@ -80,6 +83,17 @@ def test_a_gpu_is_a_candidate_only_where_the_settings_allow_it():
     assert candidates(num_devices=2) == [("gpu0", "gpu1")]
     with pytest.raises(ConfigError, match="cannot share minibatch_size=65 evenly"):
         candidates(num_devices=2, minibatch_size=65)
+
+
+def test_beside_a_gpu_the_agent_acts_on_the_cpu_with_the_program_that_suits_it(monkeypatch):
+    agent, picture = tiny_run(Spot, hidden=5).agent, Spot().reset(seed=0)[0]
+    monkeypatch.setattr("jax.default_backend", lambda: "gpu")
+    monkeypatch.setattr(platforms, "_cpu_beside_gpu", platforms._cpu_beside_gpu.__wrapped__)
+    used, by_products = [], convolutions.by_products
+    monkeypatch.setattr(convolutions, "by_products", lambda *given: used.append(given) or by_products(*given))
+    assert not platforms.on_cpu()
+    agent.act(picture)
+    assert used
 
 
 @pytest.mark.parametrize(

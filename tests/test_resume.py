@@ -201,13 +201,14 @@ def test_arrays_among_env_kwargs_can_be_given_again():
 
 def test_the_best_is_kept_across_a_resume_and_judged_again_in_a_changed_environment():
     def best():
-        return checkpoints.read_for_agent(Path("run"), "best").notes["eval_return"]
+        return checkpoints.read_for_agent(Path("run"), "best").notes
 
     tiny_run(out="run", eval_every=1)
     resume(iterations=4)
-    assert best() == max(column("run", "eval_return")) > 3
+    looks = dict(zip(column("run", "steps"), column("run", "eval_return"), strict=True))
+    assert looks[best()["steps"]] == max(looks.values()) > 3
     resume(iterations=5, env_kwargs={"max_episode_steps": 3})
-    assert best() == 3
+    assert best()["merit"] == 3
 
 
 def test_with_no_evaluation_the_agent_is_the_latest():

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from surefoot.config.convolutions import stack_for
+from surefoot.platforms import on_cpu
 from surefoot.policy.network import Network
 
 MOST_PIXELS_WHOLE = 2**22
@@ -20,7 +21,7 @@ def cut_into_pieces(network: Network, length: int, sequences: int) -> np.ndarray
     """Indices of the sequences as [lanes, pieces, size], padded with −1. None if the batch is better left whole."""
     images = [shape for name, shape, _ in network.arrays if name in dict(network.image_ranges)]
     pixels = length * sum(math.prod(shape) // stack_for(network.convolutions, shape).factor ** 2 for shape in images)
-    if jax.default_backend() != "cpu" or network.encoder or sequences * pixels <= MOST_PIXELS_WHOLE:
+    if not on_cpu() or network.encoder or sequences * pixels <= MOST_PIXELS_WHOLE:
         return None
     pieces = math.ceil(sequences / (_LANES * max(PIXELS_IN_A_PIECE // pixels, 1)))
     indices = np.arange(_LANES * pieces * math.ceil(sequences / (_LANES * pieces)))

@@ -16,6 +16,7 @@ from surefoot.envs.probe import Facts
 from surefoot.envs.source import Source
 from surefoot.errors import ConfigError, EnvError
 from surefoot.machine import prepare_jax
+from surefoot.platforms import keep_to_cpu
 from surefoot.policy.holding import Holder
 from surefoot.policy.network import LOG_STD, Network
 from surefoot.policy.player import Policy
@@ -72,7 +73,8 @@ class Agent:
         self._player, self._started = player, np.zeros(count or 1, bool)
         head, actions = self.network.head, self.facts.actions
         noise = head.noise(self._rng, (count or 1,), self.policy.weights.get(LOG_STD, 0.0)) if sample else None
-        continuous, choices = player.decide(allowed, noise)
+        with keep_to_cpu():
+            continuous, choices = player.decide(allowed, noise)
         return actions.nest(actions.decode(head.squash(continuous), choices), 0 if count is None else slice(None))
 
     def value(self, observation: Any) -> Any:
@@ -83,7 +85,8 @@ class Agent:
         flat = self._flat(observation, count or 1)
         player, started = self._player_for(count or 1, copy.copy(self._player))
         player.observe(flat, ~started, started)  # within a hold too, as if a decision were due
-        values = player.value()
+        with keep_to_cpu():
+            values = player.value()
         return float(values[0]) if count is None else values
 
     def make_env(self, **kwargs: Any) -> gym.Env:
@@ -104,7 +107,8 @@ class Agent:
             if (network.memory_size or network.history > 1 or network.action_repeat > 1) and not started.all():
                 raise ConfigError(f"The agent remembers {len(started)} episodes, not {count}. Call reset() first.")
             player, started = Holder(network, count), np.ones(count, bool)
-            player.use(self.policy)
+            with keep_to_cpu():
+                player.use(self.policy)
         return player, started
 
     def _mask(self, observation: Any, mask: Any, count: int) -> np.ndarray | None:

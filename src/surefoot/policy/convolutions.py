@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from surefoot.config.convolutions import Convolution
+from surefoot.platforms import on_cpu
 from surefoot.policy.layers import Layers
 
 
@@ -16,7 +17,7 @@ def encode(layers: Layers, name: str, x: Any, stack: tuple[Convolution, ...], fi
         if layer.padded:
             x = _pad_to(x, *(layer.stride * (layer.positions(side) - 1) + layer.kernel for side in x.shape[1:3]))
         matrix = layers.matrix(f"{name}.{depth}.matrix", layer.kernel**2 * x.shape[-1], layer.channels, math.sqrt(2))
-        convolve = by_products if jax.default_backend() == "cpu" else by_primitive
+        convolve = by_products if on_cpu() else by_primitive
         x = convolve(layers, x, matrix.reshape(layer.kernel, layer.kernel, -1, layer.channels), layer.stride)
         if depth or first_bias:
             x = x + layers.bias(f"{name}.{depth}", layer.channels)
@@ -26,7 +27,7 @@ def encode(layers: Layers, name: str, x: Any, stack: tuple[Convolution, ...], fi
 
 def by_primitive(layers: Layers, x: Any, kernel: Any, stride: int) -> jax.Array:
     """XLA's own convolution, which is cuDNN's on a GPU. Inside a loop on a CPU it is some 30 times too slow."""
-    x, kernel = (jnp.asarray(array, layers.style.precision) for array in (x, kernel))
+    x, kernel = (jnp.asarray(array, layers.style.operands) for array in (x, kernel))
     axes = ("NHWC", "HWIO", "NHWC")
     return jax.lax.conv_general_dilated(x, kernel, (stride, stride), "VALID", dimension_numbers=axes).astype(
         jnp.float32

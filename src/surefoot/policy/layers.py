@@ -9,6 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from surefoot.platforms import on_cpu
+
 Weights = dict[str, Any]
 
 _ACTIVATIONS: dict[str, Callable[[Any], Any]] = {
@@ -31,6 +33,13 @@ class Style:
     initialization: str
     precision: str
 
+    @property
+    def operands(self) -> str:
+        """The type of number that goes into a product, on the device that it is traced for."""
+        if self.precision == "auto":
+            return "float32" if on_cpu() else "bfloat16"
+        return self.precision
+
 
 @dataclass
 class Layers:
@@ -51,7 +60,7 @@ class Layers:
         return self.weight(name, lambda rng: gain * _orthogonal(rng, inputs, outputs))
 
     def product(self, x: Any, matrix: Any) -> jax.Array:
-        if self.style.precision == "bfloat16":
+        if self.style.operands == "bfloat16":
             return jnp.dot(x.astype(jnp.bfloat16), matrix.astype(jnp.bfloat16)).astype(jnp.float32)
         return jnp.dot(x, matrix)
 

@@ -70,9 +70,6 @@ class Network:
     def create(cls, config: Config, facts: Facts) -> Self:
         layout, history = facts.observations, config.history
         narrow = {"numbers": "float32", "categories": "int32"}
-        precision = config.precision
-        if precision == "auto":
-            precision = "float32" if "cpu" in (config.device, jax.default_backend()) else "bfloat16"
         return cls(
             arrays=tuple(
                 (name, (*shape[:-1], shape[-1] * history), narrow.get(name, dtype.name))
@@ -93,7 +90,7 @@ class Network:
                 config.critic_activation or config.activation,
                 config.layer_norm,
                 config.initialization,
-                precision,
+                config.precision,
             ),
             trunk=config.trunk,
             encoder=config.encoder and references.load_callable(config.encoder, {}, "encoder"),

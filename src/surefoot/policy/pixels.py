@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from surefoot.envs.observations import Observation
+from surefoot.platforms import on_cpu
 from surefoot.policy.layers import Layers, Weights
 from surefoot.policy.statistics import Moments
 
@@ -54,7 +55,7 @@ def in_own_pass(function: Callable[[Any], jax.Array], images: Any) -> jax.Array:
     On a CPU, XLA would fuse it into the cutting of patches, which is not vectorized and then takes most of an update.
     It drops an optimization barrier before it fuses, but it does not fuse across a branch.
     """
-    if jax.default_backend() != "cpu" or len(images) == 1:
+    if not on_cpu() or len(images) == 1:
         return function(images)
     return jax.lax.cond(images[0, 0, 0, 0] > 0, function, function, images)
 

@@ -50,6 +50,7 @@ def export(
     path = user_path(path)
     mark = claim_output(path, "export", (".onnx",))
     require("onnx", "onnx")
+    from surefoot.platforms import keep_to_cpu
     from surefoot.runs.onnx.agreement import check_agreement
     from surefoot.runs.onnx.graph import Graph, Unsupported
     from surefoot.runs.onnx.interface import Interface
@@ -58,7 +59,9 @@ def export(
     agent = _agent(run, path, checkpoint, encoder, trust)
     graph, interface = Graph(), Interface.of(agent)
     try:
-        content = graph.model(add_policy(graph, agent, interface), interface.metadata(agent), f"{interface}\n{mark}")
+        with keep_to_cpu():
+            outputs = add_policy(graph, agent, interface)
+        content = graph.model(outputs, interface.metadata(agent), f"{interface}\n{mark}")
     except Unsupported as error:
         raise ConfigError(
             f"The policy uses {error}, which Surefoot cannot write as ONNX. Train with an encoder and spaces that do"

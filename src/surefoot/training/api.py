@@ -153,6 +153,7 @@ def evaluate(
     It is the run's `eval_env` if it has one, unless you give `env`, `env_kwargs` or `wrappers`. The other settings
     that you can give are `eval_env`, `encoder`, `num_envs`, `workers` and `eval_max_steps`.
     """
+    from surefoot.platforms import keep_to_cpu
     from surefoot.policy.agent import agent_of
     from surefoot.training.episodes import play
 
@@ -178,5 +179,6 @@ def evaluate(
         else:
             fleet.start_workers(copies, episodes)
             batch = fleet.open(range(1 if source.is_instance else copies))
-            played = play(batch, agent.network, agent.policy, seeds, limit, rng if sample else None)
+            with keep_to_cpu():
+                played = play(batch, agent.network, agent.policy, seeds, limit, rng if sample else None)
     return Score(played.returns, played.lengths, played.cut)

@@ -27,9 +27,8 @@ class Devices(NamedTuple):
 
     @property
     def placement(self) -> Placement:
-        """Where all is on JAX's default device already, nothing need be moved."""
-        stays = self.learning == (self.acting,) and self.default is None
-        return Placement(() if stays else self.learning)
+        """Where all is on the default device already, nothing need be moved."""
+        return Placement(() if self.learning == (self.acting,) else self.learning)
 
     @property
     def default(self) -> Any:
@@ -97,7 +96,8 @@ def _acting_seconds(config: Config, network: Network, weights: Weights, device: 
     weights, inputs = jax.device_put(weights, device), _blank(network, 1, config.num_envs)
     if config.backend == "jax":  # its observations are on the device already
         inputs = jax.device_put(inputs, device)
-    return config.rollout_steps * _seconds(lambda: _outputs(network, weights, inputs))
+    with jax.default_device(device):
+        return config.rollout_steps * _seconds(lambda: np.asarray(_outputs(network, weights, inputs)))
 
 
 def _learning_seconds(config: Config, network: Network, weights: Weights, devices: tuple[Any, ...]) -> float:
@@ -106,7 +106,8 @@ def _learning_seconds(config: Config, network: Network, weights: Weights, device
     size, placement = min(config.minibatch_size or samples, samples), Placement(devices)
     weights, inputs = placement.whole(weights), placement.split(_blank(network, length, max(size // length, 1)), 1)
     steps = config.epochs * math.ceil(samples / size)
-    return steps / _TIMED_STEPS * _seconds(lambda: _descend(network, weights, inputs))
+    with placement.as_default():
+        return steps / _TIMED_STEPS * _seconds(lambda: _descend(network, weights, inputs))
 
 
 def _blank(network: Network, length: int, size: int) -> Inputs:

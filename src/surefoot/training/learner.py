@@ -92,7 +92,6 @@ class Learner:
         if any(update.replays or update.sequences < math.inf for update in method.updates):  # seeding takes a while
             streams = generator(self.config.seed, Stream.MINIBATCHES, state.iterations).spawn(2)
             rngs = dict(zip(("actor", "critic"), streams, strict=True))
-        prepared = prepare(method, before, rollout, dials, lambda new: self._replay.exchange(new, rngs["critic"]))
 
         def take(update: Update, weights: Weights, optimizer: optimizers.OptimizerState) -> Updated:
             def deal(valid: Any, size: int, epochs: int) -> tuple[Any, Any]:
@@ -102,7 +101,9 @@ class Learner:
 
             return take_update(method, update, weights, optimizer, prepared.lesson, dials, deal)
 
-        return self.conclude(state, improve(method, before, prepared, take), steps, dials)
+        with method.placement.as_default():
+            prepared = prepare(method, before, rollout, dials, lambda new: self._replay.exchange(new, rngs["critic"]))
+            return self.conclude(state, improve(method, before, prepared, take), steps, dials)
 
     def dials(self, state: State) -> Dials:
         """The numbers for the iteration after `state`."""

@@ -1,5 +1,6 @@
 """Where arrays lie: on one device, or across several that each work on a share."""
 
+import contextlib
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +16,10 @@ class Placement:
     """Puts arrays on `devices`, inside a compiled program or outside. With none, it leaves them where they are."""
 
     devices: tuple[Any, ...] = ()
+
+    def as_default(self) -> contextlib.AbstractContextManager[object]:
+        """A context in which programs are traced for these devices."""
+        return jax.default_device(self.devices[0]) if self.devices else contextlib.nullcontext()
 
     def whole(self, tree: Any) -> Any:
         """`tree`, with all of it on each device."""

@@ -12,7 +12,7 @@ Result = TypeVar("Result")
 
 def meanwhile(function: Callable[[], Result], threads: ThreadPoolExecutor | None = None) -> Future[Result]:
     """Start `function` on another thread, compiled, and with this thread's default device."""
-    device = jax.config.jax_default_device  # type: ignore[attr-defined]
+    device = jax.config.jax_default_device
 
     def run() -> Result:
         with jax.default_device(device), jax.disable_jit(False):

@@ -3,7 +3,6 @@
 import importlib
 from typing import Any
 
-import jax
 import numpy as np
 from gymnasium import spaces
 
@@ -41,8 +40,7 @@ def check_agreement(content: bytes, agent: Agent, interface: Interface) -> int:
         parts = _observations(agent, rng)
         feed = {port.name: parts[port.address] for port in interface.ports("observation")}
         feed |= {port.name: _masks(agent, rng) for port in interface.ports("mask")}
-        with jax.default_matmul_precision("highest"):  # a GPU would otherwise multiply with fewer bits
-            expected.append(agent.act(nest(parts, slice(None)), mask=feed.get("mask")))
+        expected.append(agent.act(nest(parts, slice(None)), mask=feed.get("mask")))
         found.append(dict(zip(interface.outputs, session.run(None, feed | state), strict=True)))
         agent.reset(ended := rng.random(COPIES) < 0.25)
         for name, port in zip(state, interface.ports("next_state"), strict=True):

@@ -12,6 +12,7 @@ from surefoot.envs.jax_env import KEY, EnvState, JaxEnv, Parts, Step
 from surefoot.envs.observations import Observation
 from surefoot.envs.spaces import builder
 from surefoot.numpy_tracing import traced
+from surefoot.platforms import on_cpu
 from surefoot.policy.holding import goes_on
 from surefoot.policy.network import Network
 from surefoot.policy.player import Normalizer, Policy, compiled_step, remember
@@ -49,9 +50,8 @@ class Game:
 
     @classmethod
     def create(cls, env: JaxEnv, network: Network, devices: tuple[Any, ...] = ()) -> Self:
-        """For these devices, or for JAX's first."""
-        first, *others = devices or jax.local_devices()[:1]
-        return cls(env, network, first.platform == "cpu" and not others)
+        """For these devices, the first of which is JAX's default one, or for that alone."""
+        return cls(env, network, on_cpu() and len(devices) < 2)
 
     def blank(self, size: int) -> Copies:
         """Copies that all need a reset, in NumPy."""
