@@ -18,11 +18,11 @@ import tasks
 
 import surefoot
 from surefoot.config.files import to_yaml
+from surefoot.errors import BOX2D
 from surefoot.machine import usable_cores
 
 HERE = Path(__file__).parent
-PEERS = ["stable-baselines3==2.9.2", "sb3-contrib==2.9.2", "sbx-rl==0.28.0", "gymnasium[box2d]"]
-PEERS += ["ale-py", "opencv-python-headless"]
+PEERS = ["stable-baselines3==2.9.2", "sb3-contrib==2.9.2", "sbx-rl==0.28.0", "ale-py", "opencv-python-headless"]
 
 
 def install(folder, *requirements):
@@ -33,6 +33,13 @@ def install(folder, *requirements):
     subprocess.run(
         [python, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", *requirements], check=True
     )
+    return python
+
+
+def with_box2d(python):
+    """`python`, once Box2D is built in its virtual environment."""
+    path = f"{python.parent}{os.pathsep}{os.environ['PATH']}"
+    subprocess.run(BOX2D, shell=True, env=os.environ | {"PATH": path, "PIP_QUIET": "1"}, check=True)
     return python
 
 
@@ -106,7 +113,7 @@ class Bench:
 
     def peer(self, library, algorithm, env, copies, steps, settings, seed=1, threads=1, **more):
         """Run a job of peer.py."""
-        self.peers = self.peers or install(HERE / ".venv-peers", *PEERS)
+        self.peers = self.peers or with_box2d(install(HERE / ".venv-peers", *PEERS))
         job = {"library": library, "algorithm": algorithm, "env": env, "copies": copies, "steps": steps}
         job |= {"settings": settings, "seed": seed, "threads": threads, **more}
         done = subprocess.run([self.peers, HERE / "peer.py", json.dumps(job)], capture_output=True, text=True)

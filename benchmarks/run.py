@@ -14,7 +14,7 @@ from statistics import median
 
 import numpy as np
 import tasks
-from harness import HERE, Bench, fresh_score, install, note, row
+from harness import HERE, Bench, fresh_score, install, note, row, with_box2d
 
 import surefoot
 from surefoot.machine import usable_cores
@@ -88,7 +88,7 @@ def lander(bench):
     job = (libraries[name], "PPO", LANDER, 16, 10**6, ZOO_LANDER)
     fastest, story = peer_solve(bench, *job, threads=best[name][1], target=200)
     peers = f"{name} {story}"
-    bare = install(bench.folder / "bare", HERE.parent)
+    bare = with_box2d(install(bench.folder / "bare", HERE.parent))
     bench.train(LANDER)  # fills the cache
     bench.train(LANDER, backend="gymnasium")
     for work, options in {

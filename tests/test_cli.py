@@ -13,7 +13,7 @@ from shell import QUICK_FLAGS, TINY_FLAGS, cli
 
 import surefoot
 from surefoot.cli.main import COMMANDS
-from surefoot.errors import command_line
+from surefoot.errors import BOX2D, command_line
 
 
 @pytest.fixture
@@ -100,6 +100,14 @@ def test_a_missing_extra_comes_with_the_command_that_installs_it(monkeypatch):
     result = cli("train", "CartPole-v1", "--backend", "envpool")
     assert result.code == 2
     assert "pip install" in result.err
+
+
+def test_a_box2d_task_without_box2d_comes_with_the_command_that_builds_it(monkeypatch):
+    for name in [name for name in sys.modules if name.startswith("gymnasium.envs.box2d")]:
+        monkeypatch.delitem(sys.modules, name)
+    monkeypatch.setitem(sys.modules, "Box2D", None)
+    result = cli("train", "LunarLander-v3")
+    assert result.code == 1 and result.err.strip().endswith(BOX2D)
 
 
 @pytest.mark.parametrize("name", COMMANDS)

@@ -9,6 +9,9 @@ import subprocess
 from collections.abc import Iterable
 from typing import Any
 
+# Box2D has no wheel for Python 3.14, and its build does not say that it needs SWIG.
+BOX2D = 'pip install swig setuptools && pip install --no-build-isolation "gymnasium[box2d]"'
+
 
 class SurefootError(Exception):
     """The base of every error that the command line prints without a traceback."""

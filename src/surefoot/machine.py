@@ -11,7 +11,7 @@ from pathlib import Path
 
 def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
     """The cores that this process may keep busy, given its CPU affinity and its container's quota."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = os.process_cpu_count() or 1
     for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):  # cgroup v2, then v1
         with contextlib.suppress(OSError):
             quota, period = " ".join((cgroup / name).read_text() for name in files).split()
@@ -30,7 +30,7 @@ def queued_seconds(statistics: Path = Path("/proc/thread-self/schedstat")) -> fl
     """How long this thread has waited for a core that others held. Only Linux tells; elsewhere it is 0."""
     try:
         return int(statistics.read_bytes().split()[1]) / 1e9
-    except (OSError, ValueError, IndexError):
+    except OSError, ValueError, IndexError:
         return 0.0
 
 

@@ -26,7 +26,8 @@ class _Array(NDArrayOperatorsMixin):
             return NotImplemented
         given = (type(x) if type(x) in (int, float) else np.result_type(getattr(x, "dtype", x)) for x in operands)
         *dtypes, _ = ufunc.resolve_dtypes((*given, None))  # JAX promotes types by other rules
-        result = getattr(jnp, ufunc.__name__)(*map(jnp.asarray, _bare(operands), map(canonicalize_dtype, dtypes)))
+        promoted = map(jnp.asarray, _bare(operands), map(canonicalize_dtype, dtypes), strict=True)
+        result = getattr(jnp, ufunc.__name__)(*promoted)
         if out is None:
             return _Array(result)
         out[0].traced = result.astype(out[0].dtype)

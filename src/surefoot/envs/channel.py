@@ -3,6 +3,7 @@
 Neither has a name in the file system, so nothing is left behind however the processes end.
 """
 
+import ctypes
 import mmap
 import os
 import pickle
@@ -16,6 +17,7 @@ from typing import Any
 import cloudpickle
 
 _HEADER = 8
+_CLOSE_ON_EXEC = 1
 
 
 class Channel:
@@ -64,7 +66,10 @@ class SharedMemory:
         self._size = 0
         self.descriptors: tuple[int, ...] = ()
         if sys.platform == "linux":
-            self.descriptors = (os.memfd_create("surefoot"),)
+            # Portable builds of Python, such as uv's, lack os.memfd_create.
+            self.descriptors = (ctypes.CDLL(None, use_errno=True).memfd_create(b"surefoot", _CLOSE_ON_EXEC),)
+            if self.descriptors[0] < 0:
+                raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
         elif sys.platform != "win32":
             with tempfile.TemporaryFile() as file:
                 self.descriptors = (os.dup(file.fileno()),)

@@ -73,7 +73,7 @@ class Copies(Batch):
                 if view.ndim > 1 and len(part) != view.shape[1]:
                     raise ValueError  # NumPy would repeat a lone number over the whole row
                 view[row] = part
-        except (KeyError, IndexError, TypeError, ValueError):  # the slow way forgives spare axes, and explains the rest
+        except KeyError, IndexError, TypeError, ValueError:  # the slow way forgives spare axes, and explains the rest
             for name, array in self.facts.observations.flatten(observation).items():
                 self.buffers.observation[name][row] = array[0]
 

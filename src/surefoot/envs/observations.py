@@ -75,7 +75,8 @@ class ObservationLayout:
                 self._parts.append((address, shape, name, slice(widths[name], widths[name] + size)))
                 widths[name] += size
         self.arrays |= {name: ((width,), dtypes[name]) for name, width in widths.items() if width}
-        self.sizes, self.starts = np.concatenate(discrete, axis=1) if discrete else np.zeros((2, 0), np.int64)
+        table: np.ndarray = np.concatenate(discrete, axis=1) if discrete else np.zeros((2, 0), np.int64)
+        self.sizes, self.starts = table
         if not self.arrays:
             raise EnvError("The observation space is empty. Give the policy at least one number to see.")
 

@@ -15,7 +15,7 @@ from surefoot import references
 from surefoot.envs import atari
 from surefoot.envs.jax_sources import GYMNAX, from_gymnax, is_jax_env
 from surefoot.envs.wrappers import OWN
-from surefoot.errors import ConfigError, EnvError, SurefootError, did_you_mean
+from surefoot.errors import BOX2D, ConfigError, EnvError, SurefootError, did_you_mean
 
 
 @dataclass(frozen=True)
@@ -58,6 +58,8 @@ class Source:
         except SurefootError:
             raise
         except gym.error.DependencyNotInstalled as error:
+            if getattr(error.__cause__, "name", None) == "Box2D":  # Gymnasium's own advice fails on Python 3.14
+                raise EnvError(f"{self.name} needs Box2D. With a C++ compiler, this builds it: {BOX2D}") from error
             raise EnvError(f"{self.name} needs a package that is missing: {error}") from error
         except Exception as error:
             if isinstance(error, TypeError) and kwargs and "unexpected keyword" in str(error):
@@ -87,7 +89,7 @@ class Source:
         wrap, keywords = _wrapper(wrapper, isinstance(env, gym.vector.VectorEnv))
         try:
             return wrap(env, **keywords)
-        except (SurefootError, gym.error.DependencyNotInstalled):
+        except SurefootError, gym.error.DependencyNotInstalled:
             raise
         except Exception as error:
             name = getattr(wrap, "__name__", None) or references.describe(wrap)
@@ -135,7 +137,7 @@ def _misfit(wrap: Callable[..., Any], keywords: Mapping[str, Any]) -> str | None
     """Why a wrapper cannot be called with an environment and these keywords, and what it takes; None if it can."""
     try:
         signature = inspect.signature(wrap)
-    except (TypeError, ValueError):  # compiled code may have none
+    except TypeError, ValueError:  # compiled code may have none
         return None
     try:
         signature.bind(None, **keywords)

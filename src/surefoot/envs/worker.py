@@ -41,7 +41,7 @@ def main() -> None:
     try:
         while True:
             _answer(channel, host)
-    except (EOFError, ConnectionError):
+    except EOFError, ConnectionError:
         pass
     finally:
         host.close()
@@ -60,7 +60,7 @@ def serve(host: Host, request: Any) -> Any:
 def _answer(channel: Channel, host: Host) -> None:
     try:
         channel.send(serve(host, channel.receive()))
-    except (EOFError, ConnectionError):
+    except EOFError, ConnectionError:
         raise
     except SurefootError as error:
         channel.send(error)

@@ -108,7 +108,7 @@ class Worker:
                     f"An environment hung: its worker gave no answer in {timeout:g} s. Raise step_timeout if steps can"
                     " take that long, or allow restarts."
                 ) from None
-            except (EOFError, ConnectionError):
+            except EOFError, ConnectionError:
                 self.stop(patience=1)
                 raise EnvError(
                     f"A worker process died with exit code {self.process.returncode}. If your simulator crashes now"

@@ -72,7 +72,7 @@ def _color(color: Any, space: gym.spaces.Box, axis: int) -> np.ndarray:
         spread = np.broadcast_to(values, space.shape)
         if not ((space.low <= spread) & (spread <= space.high)).all():
             raise ValueError
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise refusal("RemoveBackground", "color", color, f"a number, or one for each channel, in {space}") from None
     return values.astype(space.dtype)
 

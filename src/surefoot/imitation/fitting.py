@@ -111,7 +111,7 @@ class Fitter:
 
     def _numbers(self, policy: Policy, rate: float) -> dict[str, Any]:
         """σ stays as it is: fitted to a demonstrator with no noise, it would shrink without end."""
-        log_std = np.max(policy.weights.get(LOG_STD, 0.0))
+        log_std = float(np.max(policy.weights.get(LOG_STD, 0.0)))
         numbers = {"learning_rate": rate, "critic_learning_rate": rate, "log_std_min": log_std, "log_std_max": log_std}
         numbers["weight_decay"] = 0
         numbers |= dict.fromkeys(("entropy", "action_penalty", "clip", "dual_clip", "kl_coefficient", "value_clip"), 0)

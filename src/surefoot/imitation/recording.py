@@ -209,7 +209,7 @@ class _Recorder:
                     given = np.clip(given if leaf.low.dtype.kind == "f" else np.rint(1.0 * given), leaf.low, leaf.high)
                 elif (given != given.astype(leaf.dtype)).any() or not leaf.contains(given.astype(leaf.dtype)):
                     raise ValueError
-            except (KeyError, IndexError, TypeError, ValueError):
+            except KeyError, IndexError, TypeError, ValueError:
                 raise EnvError(
                     f"it returned {action!r:.80}, but {label('action', address)} must be in {leaf}. Return an action"
                     " of the environment's space."

@@ -1,5 +1,6 @@
 """The corridor under a policy that is a table of logits: small enough that its values can be had exactly."""
 
+import itertools
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -32,7 +33,7 @@ def log_probs(logits: Any) -> Any:
 def _moves() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The next cell, the reward and whether the episode ends, [cell, action], found by trying each."""
     env, outcomes = Corridor(), []
-    for cell, action in np.ndindex(CELLS, 2):
+    for cell, action in itertools.product(range(CELLS), range(2)):
         env.position = cell
         observation, reward, terminated, _, _ = env.step(np.int64(action))
         outcomes.append((observation.argmax(), reward, terminated))

@@ -4,7 +4,7 @@ import hashlib
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -23,8 +23,6 @@ from surefoot.runs.files import write_atomically
 
 FORMAT = 1
 BEST, LATEST, PREVIOUS = "best.safetensors", "latest.safetensors", "previous.safetensors"
-
-Tree = TypeVar("Tree")
 
 
 def _name(path: Any) -> str:
@@ -61,7 +59,7 @@ class Checkpoint:
             Moments(**values) if values else None,
         )
 
-    def fill(self, template: Tree) -> Tree:
+    def fill[Tree](self, template: Tree) -> Tree:
         """A tree like `template`, with each leaf read by its name."""
 
         def read(path: Any, leaf: Any) -> Any:

@@ -116,7 +116,7 @@ class Run(os.PathLike[str]):
         try:
             if not isinstance(content := json.loads(path.read_bytes()), dict):
                 raise ValueError("it holds no JSON object")
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             return None
         except OSError as error:
             raise RunError(f"Cannot read {path}: {error.strerror}. Check its permissions.") from error

@@ -112,7 +112,7 @@ def exploration_collapsed(run: Vitals) -> Finding | None:
     """
     entropy = run.column("entropy")
     if len(run.column("log_std")):
-        first, last = np.exp([run.opening("log_std"), run.median("log_std", 0.75)])
+        first, last = math.exp(run.opening("log_std")), math.exp(run.median("log_std", 0.75))
         if not (last < _SMALL_SIGMA and (run.stuck or first < _SMALL_SIGMA)):
             return None
         evidence = f"σ was {first:.2g} at first and {last:.2g} in the last quarter of the run, on a range of ±1."

@@ -49,7 +49,7 @@ def claim(folder: Path, plan: Plan) -> None:
         return
     try:
         difference = _difference(json.loads((folder / STUDY).read_bytes())["variants"], ours)
-    except (OSError, ValueError, LookupError, TypeError):
+    except OSError, ValueError, LookupError, TypeError:
         raise RunError(f"{folder} holds something else, and Surefoot never overwrites. Choose another out.") from None
     if difference:
         raise RunError(

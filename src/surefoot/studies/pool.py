@@ -8,7 +8,7 @@ import sys
 import traceback
 from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from surefoot.envs.channel import SharedMemory
 from surefoot.envs.source import Source
@@ -20,7 +20,6 @@ from surefoot.machine import usable_cores
 if TYPE_CHECKING:
     from surefoot.studies.ray_pool import Actors
 
-Task = TypeVar("Task")
 Registrations = list[tuple[Source, list[bytes]]]
 
 _installed: list[Callable[[Any], Any]] = []  # in a worker: the function that it applies to each task
@@ -47,13 +46,13 @@ def jobs_at_once(ray: str | None, jobs: int | None) -> Iterator[int]:
         yield jobs or total_cores()
 
 
-def run_tasks(
+def run_tasks[Task](
     function: Callable[[Task], Any],
     tasks: Iterable[Task],
     jobs: int,
     sources: Iterable[Source] = (),
     ray: str | None = None,
-) -> Generator[tuple[Task, Any], None, None]:
+) -> Generator[tuple[Task, Any]]:
     """Yield each task with `function(task)` or a Failure, as they finish in `jobs` processes; with 0, in this one.
 
     `function` travels to a process once, so the code that it holds keeps its identity there and is traced once. A task

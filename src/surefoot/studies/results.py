@@ -89,7 +89,7 @@ class Comparison(os.PathLike[str]):
     def __repr__(self) -> str:
         cells = self.cells()
         first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
-        lines = ["  ".join([name.ljust(first), *map(str.rjust, rest, widths)]) for name, *rest in cells]
+        lines = ["  ".join([name.ljust(first), *map(str.rjust, rest, widths, strict=True)]) for name, *rest in cells]
         return "\n".join([self.title, "", *lines, "", textwrap.fill(self.legend, 100)])
 
 

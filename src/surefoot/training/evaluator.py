@@ -4,7 +4,7 @@ Costs are counted in steps and never in seconds, so that a seed repeats.
 """
 
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from surefoot.cluster.copies import RemoteCopies
     from surefoot.training.compiled.arena import Arena
 
-Stage: TypeAlias = "Batch | RemoteCopies | Arena"  # where episodes are played
+type Stage = Batch | RemoteCopies | Arena  # where episodes are played
 
 _RECENT_EPISODES = 32
 _PATIENCE = 12  # steps of training for each step that a look costs

@@ -3,14 +3,11 @@
 import functools
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
 
 import jax
 
-Result = TypeVar("Result")
 
-
-def meanwhile(function: Callable[[], Result], threads: ThreadPoolExecutor | None = None) -> Future[Result]:
+def meanwhile[Result](function: Callable[[], Result], threads: ThreadPoolExecutor | None = None) -> Future[Result]:
     """Start `function` on another thread, compiled, and with this thread's default device."""
     device = jax.config.jax_default_device
 

@@ -3,17 +3,14 @@
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Generic, TypeVar
 
 from surefoot.training.state import State
 from surefoot.training.threads import meanwhile
 
 _LONGEST_SECONDS = 1.0  # of an iteration that is begun unasked; a process that stops must wait for it
 
-Rest = TypeVar("Rest")
 
-
-class Ahead(Generic[Rest]):
+class Ahead[Rest]:
     """Calls `step` on a thread of its own, and again on the state that comes of it, before that is asked for.
 
     `step` must depend on its state alone. Then what is not asked for can be dropped, and timing changes no result.

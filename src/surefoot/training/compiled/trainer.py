@@ -162,4 +162,4 @@ def _episodes(outcome: Outcome, steps: int) -> list[Episode]:
     columns = after_row[rows], copies, tally.total[rows, copies], tally.length[rows, copies]
     numbers = {name: values[rows, copies].tolist() for name, values in tally.info.items()}
     infos = [{name: each[n] for name, each in numbers.items() if math.isfinite(each[n])} for n in range(len(rows))]
-    return list(map(Episode, *(column.tolist() for column in columns), infos))
+    return list(map(Episode, *(column.tolist() for column in columns), infos, strict=True))
