@@ -261,7 +261,7 @@ def test_only_a_small_task_with_a_target_trades_speed_for_compiling(kind, target
 
 
 def test_options_that_xla_lacks_are_left_out(monkeypatch):
-    assert programs._are_known(*programs._ON_ONE_CPU.items())
+    assert programs._are_known(*(programs._ON_ONE_CPU | programs._HASTY).items())
     monkeypatch.setitem(programs._ON_ONE_CPU, "xla_cpu_from_another_version", True)
     assert compiled(lambda count, x: count * x, True)(2, 3) == 6
 
