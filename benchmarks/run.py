@@ -20,6 +20,7 @@ import surefoot
 from surefoot.machine import usable_cores
 
 SEEDS, PEER_SEEDS = (101, 102, 103, 104, 105), (101, 102, 103)
+LANDER_SEEDS = range(101, 116)  # its times vary threefold with the seed, so a median of five says little
 WALKER_SEEDS = (201, 202, 203, 204, 205)  # the others had a part in choosing the aids for continuous actions
 PONG_SEEDS = (201, 202, 203)  # likewise, for the defaults on images
 LANDER, WALKER, PONG = "LunarLander-v3", "BipedalWalker-v3", "PongNoFrameskip-v4"
@@ -97,7 +98,7 @@ def lander(bench):
         "the same, cold cache": {"cold": True},
         "the same, cold cache and no EnvPool: a first run": {"cold": True, "python": bare},
     }.items():
-        seconds, story = solve(bench, LANDER, 200, **options)
+        seconds, story = solve(bench, LANDER, 200, SEEDS if options else LANDER_SEEDS, **options)
         row(work, story, peers, f"{fastest / seconds:.1f}×")
         peers = "as above"
 
@@ -123,7 +124,8 @@ def limits(bench):
     row("1 ms of CPU a step", f"**{ours:,.0f}** steps/s", f"the cores alone {limit:,.0f}", f"{ours / limit:.0%}")
     bench.train(LANDER, iterations=2)
     short = bench.train(LANDER, watch_memory=True)
-    long = bench.train(LANDER, steps=10 * short.run.steps, watch_memory=True)
+    # A target that is out of reach keeps the short run's settings, so that nothing new is compiled.
+    long = bench.train(LANDER, target=1000, steps=10 * short.run.steps, watch_memory=True)
     story = "; ".join(f"**{each.peak_bytes / 1e6:.0f} MB** over {each.run.steps:,} steps" for each in (short, long))
     row("peak memory on LunarLander, all processes' RSS", story, "", "")
 

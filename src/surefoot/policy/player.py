@@ -117,7 +117,8 @@ class Player:
                 repeated = np.tile(new, history)
                 old = self.observation.get(name, repeated)
                 shifted = np.concatenate([old[..., new.shape[-1] :], new], axis=-1)
-                stacks[name] = np.where(started[rows], repeated, np.where(stepped[rows], shifted, old))
+                going_on = np.where(stepped[rows], shifted, old)  # nested in the next call, it costs mypy half a minute
+                stacks[name] = np.where(started[rows], repeated, going_on)
             self.observation = stacks
         if self.memory:
             self.memory = {

@@ -8,8 +8,8 @@ import jax
 
 # The usual order hands the tiny kernels of a step to other threads, which costs more than they do.
 _ON_ONE_CPU: dict[str, Any] = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
-# A rollout then compiles in three quarters of the time. A large program may run slower.
-_HASTY: dict[str, Any] = {"xla_backend_optimization_level": 1}
+# These compile sooner, and the program runs a little slower. The pass cuts each sum into a tree of kernels.
+_HASTY: dict[str, Any] = {"xla_backend_optimization_level": 1, "xla_disable_hlo_passes": "tree_reduction_rewriter"}
 
 
 @functools.cache

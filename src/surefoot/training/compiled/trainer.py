@@ -54,8 +54,7 @@ class CompiledTrainer:
         shape = config.num_envs, config.rollout_steps, config.whole_episodes, replay_size
         game = Game.create(env, learner.network, learner.method.placement.devices)
         self._learner, self.program = learner, Program(game, learner.method, *shape)
-        self._gather = compiled(gather, game.on_one_cpu, _is_brief(config, game))
-        self._learn = compiled(learn, game.on_one_cpu)
+        self._gather, self._learn = (compiled(f, game.on_one_cpu, _is_brief(config, game)) for f in (gather, learn))
         self._ahead = Ahead(self._step)
         self._rehearsals: dict[Update, Future[Any]] | None = None
         # To hand a program a NumPy array takes Python's lock back and forth, or a transfer to a GPU.
@@ -137,7 +136,7 @@ class CompiledTrainer:
 
 
 def _is_brief(config: Config, game: Game) -> bool:
-    """Whether the rollout is likely to take longer to compile than to run: a small task that ends at its target."""
+    """Whether an iteration's programs are likely to take longer to compile than to run: a small task that ends at its target."""
     copy = game.blank(1)
     numbers = sum(array.size for array in jax.tree.leaves((copy.state, copy.observation)))
     return config.target is not None and numbers <= _MOST_NUMBERS_BRIEF
