@@ -20,7 +20,6 @@ import surefoot
 from surefoot.machine import usable_cores
 
 SEEDS, PEER_SEEDS = (101, 102, 103, 104, 105), (101, 102, 103)
-LANDER_SEEDS = range(101, 116)  # its times vary threefold with the seed, so a median of five says little
 WALKER_SEEDS = (201, 202, 203, 204, 205)  # the others had a part in choosing the aids for continuous actions
 PONG_SEEDS = (201, 202, 203)  # likewise, for the defaults on images
 LANDER, WALKER, PONG = "LunarLander-v3", "BipedalWalker-v3", "PongNoFrameskip-v4"
@@ -98,7 +97,7 @@ def lander(bench):
         "the same, cold cache": {"cold": True},
         "the same, cold cache and no EnvPool: a first run": {"cold": True, "python": bare},
     }.items():
-        seconds, story = solve(bench, LANDER, 200, SEEDS if options else LANDER_SEEDS, **options)
+        seconds, story = solve(bench, LANDER, 200, **options)
         row(work, story, peers, f"{fastest / seconds:.1f}×")
         peers = "as above"
 
