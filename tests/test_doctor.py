@@ -84,6 +84,7 @@ SICK = [
     ("collapse_after_peak", {"returns": COLLAPSES, "summary": {"solved": True}}),
     ("environment_bound", {"collect_seconds": 2.0}),
     ("needs_more_steps", {"returns": RISING}),
+    ("needs_more_steps", {"returns": RISING, "noise": 80, **SHORT_OF_GOAL}),
 ]
 WELL = {
     "plain": {},

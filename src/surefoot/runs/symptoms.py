@@ -205,9 +205,9 @@ def environment_bound(run: Vitals) -> Finding | None:
 
 def needs_more_steps(run: Vitals) -> Finding | None:
     """The run has ended without reaching a goal, while its return was rising."""
-    if not (run.rows and run.summary and run.rise) or run.succeeded:
+    if not (run.rows and run.summary and (rise := run.rise or run.slow_rise)) or run.succeeded:
         return None
-    (earlier, last), config, steps = run.rise, run.config, int(_rounded(3 * run.steps))
+    (earlier, last), config, steps = rise, run.config, int(_rounded(3 * run.steps))
     if config.learning_rate_schedule == "constant":
         advice = (
             f"Train for longer. This goes on from where it ended: {command_line('resume', run.path, '--steps', steps)}"

@@ -157,13 +157,21 @@ class Vitals:
         return self.goal - last.mean > near
 
     @cached_property
-    def stuck(self) -> bool:
-        """Whether the return is behind, and is not rising, not even so slowly that only thirds of the run show it."""
-        if not self.behind or self.rise:
-            return False
+    def slow_rise(self) -> tuple[Stretch, Stretch] | None:
+        """The last two thirds of the run, if the return is behind, and rises from one to the other."""
+        if not self.behind:
+            return None
         steps = self.episodes[:, 0]
         _, *thirds = np.split(self.episodes, np.searchsorted(steps, [steps[-1] / 3, steps[-1] * 2 / 3]))
-        return min(map(len, thirds)) < _LEAST_EPISODES or not self._gains(*map(Stretch.of, thirds))
+        if min(map(len, thirds)) < _LEAST_EPISODES:
+            return None
+        earlier, last = map(Stretch.of, thirds)
+        return (earlier, last) if self._gains(earlier, last) else None
+
+    @property
+    def stuck(self) -> bool:
+        """Whether the return is behind, and is not rising, not even slowly."""
+        return self.behind and not (self.rise or self.slow_rise)
 
     @property
     def creeps(self) -> bool:
