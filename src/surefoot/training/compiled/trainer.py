@@ -136,7 +136,7 @@ class CompiledTrainer:
 
 
 def _is_brief(config: Config, game: Game) -> bool:
-    """Whether an iteration's programs are likely to take longer to compile than to run: a small task that ends at its target."""
+    """Whether compiling is likely to take longer than running: a small task that ends at its target."""
     copy = game.blank(1)
     numbers = sum(array.size for array in jax.tree.leaves((copy.state, copy.observation)))
     return config.target is not None and numbers <= _MOST_NUMBERS_BRIEF
